@@ -1,0 +1,22 @@
+"""Skin-lesion classifiers and scores that can be published, in JAX."""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Resolved on first use, so that `hrl --help` never imports JAX.
+_PUBLIC = {
+    "UserError": "hrl_jax.errors",
+}
+__all__ = list(_PUBLIC)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module 'hrl_jax' has no attribute {name!r}")
+    return getattr(importlib.import_module(_PUBLIC[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""From a source on disk to decoded images, splits and batches."""

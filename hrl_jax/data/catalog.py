@@ -1,0 +1,44 @@
+"""What a source holds: one row an image, before any pixel is read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol, Self
+
+import numpy as np
+from jaxtyping import Int, Shaped
+
+SPLITS = ("train", "validation", "test")
+
+
+class ImageFile(Protocol):
+    """An encoded image, such as a `pathlib.Path`. Its `str` says where it is."""
+
+    def read_bytes(self) -> bytes: ...
+
+
+@dataclass(frozen=True)
+class Catalog:
+    layout: str  # What was recognised, in words.
+    classes: tuple[str, ...]
+    ids: Shaped[np.ndarray, " images"]  # Unique strings.
+    files: Shaped[np.ndarray, " images"]  # `ImageFile`s; None where only labels were asked for.
+    labels: Int[np.ndarray, " images"]  # Indices into `classes`; -1 in a source without labels.
+    groups: Shaped[np.ndarray, " images"]  # Strings, equal where the source's tables link images.
+    splits: Shaped[np.ndarray, " images"]  # One of `SPLITS` where the source fixes it, else "".
+    # Strings for subgroup scores, "" where unknown: sex, age, site, skin_type, source.
+    attributes: Mapping[str, Shaped[np.ndarray, " images"]] = field(default_factory=dict)
+    licence: str = ""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def take(self, rows: Sequence[int] | np.ndarray) -> Self:
+        return replace(
+            self,
+            ids=self.ids[rows],
+            files=self.files[rows],
+            labels=self.labels[rows],
+            groups=self.groups[rows],
+            splits=self.splits[rows],
+            attributes={name: values[rows] for name, values in self.attributes.items()},
+        )

@@ -1,0 +1,1 @@
+"""Backbones, their shared layers and pretrained weights."""

@@ -1,0 +1,1 @@
+"""Joins the stages into jobs, and owns configs and the run folder."""

@@ -1,0 +1,1 @@
+"""Frozen descriptors, and what follows from them without a gradient step."""

@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    """Tests share one cache with each other, and none with the user."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HRL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder that holds ham10000/, isic2017/, samples/ and tables/."""
+    folder = os.environ.get("HRL_TEST_DATA")
+    if not folder:
+        pytest.skip("needs the real data sets: set HRL_TEST_DATA to their folder")
+    return Path(folder)
