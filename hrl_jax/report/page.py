@@ -11,6 +11,7 @@ from jaxtyping import UInt8
 from PIL import Image
 
 import hrl_jax
+from hrl_jax.report.text import figure, span
 
 
 def render(template: str, **values: Any) -> str:
@@ -31,10 +32,6 @@ def data_address(content: bytes, media_type: str) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
-def figure(value: float | None, digits: int = 3) -> str:
-    return "–" if value is None else f"{value:.{digits}f}"
-
-
 def duration(seconds: float) -> str:
     if seconds < 60:
         return f"{seconds:.1f} s"
@@ -52,6 +49,10 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        figure=figure, duration=duration, thousands="{:,}".format, percent="{:.0%}".format
+        figure=figure,
+        span=span,
+        duration=duration,
+        thousands="{:,}".format,
+        percent="{:.0%}".format,
     )
     return environment

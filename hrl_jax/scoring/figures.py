@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from hrl_jax.data.classes import class_key
+
 Weights = Float[np.ndarray, "images resamples"]
 # Each is [resamples] for a score of the whole set, and [classes, resamples] for one by class.
 Figures = dict[str, np.ndarray]
@@ -20,8 +22,6 @@ MEANS = {
     "macro_precision": "precision",
     "mean_average_precision": "average_precision",
 }
-_MELANOMA = {"melanoma", "mel"}
-_KERATOSIS = {"seborrheickeratosis", "seborrhoeickeratosis", "sk"}
 
 
 def decide(probabilities: Float[np.ndarray, "images classes"]) -> Int[np.ndarray, " images"]:
@@ -38,29 +38,52 @@ def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
 class Ranking:
     """One class against the rest, sorted once by its probability."""
 
-    def __init__(self, positive: Bool[np.ndarray, " images"], scores: Float[np.ndarray, " images"]):
+    def __init__(
+        self, positive: Bool[np.ndarray, " images"], scores: Float[np.ndarray, " images"]
+    ) -> None:
         order = np.argsort(-scores, kind="stable")
-        self._positives, self._negatives = order[positive[order]], order[~positive[order]]
+        positives, negatives = order[positive[order]], order[~positive[order]]
         # Both areas change only at a positive's score, so only those thresholds are visited.
-        thresholds = np.unique(-scores[self._positives])
-        self._positives_reached = np.searchsorted(-scores[self._positives], thresholds, "right")
-        self._negatives_above = np.searchsorted(-scores[self._negatives], thresholds, "left")
-        self._negatives_reached = np.searchsorted(-scores[self._negatives], thresholds, "right")
+        thresholds = np.unique(-scores[positives])
+        found = np.searchsorted(-scores[positives], thresholds, "right")
+        above = np.searchsorted(-scores[negatives], thresholds, "left")
+        reached = np.searchsorted(-scores[negatives], thresholds, "right")
+        self._positives = _RunningSums(positives, np.r_[0, found])
+        self._negatives = _RunningSums(negatives, np.r_[above, reached, len(negatives)])
 
     def areas(self, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
         """The area under the ROC curve, in which a tie counts half, and average precision."""
-        positives = _running_sum(weights[self._positives])
-        negatives = _running_sum(weights[self._negatives])
-        true, false = positives[self._positives_reached], negatives[self._negatives_reached]
-        gained = np.diff(true, axis=0, prepend=0)
-        outranked_by = (negatives[self._negatives_above] + false) / 2
-        auc = 1 - ratio((gained * outranked_by).sum(axis=0), positives[-1] * negatives[-1])
-        precision = true / np.maximum(true + false, np.finfo(true.dtype).tiny)
-        return auc, ratio((gained * precision).sum(axis=0), positives[-1])
+        true, negatives = self._positives(weights), self._negatives(weights)
+        above, false = np.split(negatives[:-1], 2)
+        gained = np.diff(true, axis=0)
+        outranked = np.einsum("tr,tr->r", gained, above + false) / 2
+        precision = true[1:] / np.maximum(true[1:] + false, 1e-300)
+        return (
+            1 - ratio(outranked, true[-1] * negatives[-1]),
+            ratio(np.einsum("tr,tr->r", gained, precision), true[-1]),
+        )
 
 
-def _running_sum(weights: Weights) -> np.ndarray:
-    return np.cumulative_sum(weights, axis=0, include_initial=True)
+class _RunningSums:
+    """`weights[rows[:stop]].sum(axis=0)` for each stop.
+
+    `np.cumsum` adds one number at a time. Summing within blocks first adds whole arrays.
+    """
+
+    def __init__(self, rows: np.ndarray, stops: np.ndarray, block: int = 16) -> None:
+        padded = np.pad(rows, (1, -(len(rows) + 1) % block))
+        self._rows = np.ascontiguousarray(padded.reshape(-1, block).T)
+        self._block, self._place = np.divmod(stops, block)
+
+    def __call__(self, weights: Weights) -> Float[np.ndarray, "stops resamples"]:
+        if not len(weights):
+            return np.zeros((len(self._block), weights.shape[1]))
+        sums = weights.take(self._rows, axis=0)
+        sums[0, 0] = 0
+        for place in range(1, len(sums)):
+            sums[place] += sums[place - 1]
+        earlier = np.cumulative_sum(sums[-1], axis=0, include_initial=True)
+        return sums[self._place, self._block] + earlier.take(self._block, axis=0)
 
 
 class Scorer:
@@ -75,7 +98,7 @@ class Scorer:
         probabilities: Float[np.ndarray, "images classes"],
         classes: Sequence[str],
         thresholds: Mapping[str, float] | None = None,
-    ):
+    ) -> None:
         indices = np.arange(len(classes))[:, None]
         truth, called = labels == indices, decide(probabilities) == indices
         self._rankings = [Ranking(*pair) for pair in zip(truth, probabilities.T, strict=True)]
@@ -85,12 +108,15 @@ class Scorer:
             flagged = cuts <= probabilities.T
             counted += [flagged, truth & flagged]
             self._has_threshold = np.where(np.isnan(cuts), np.nan, 1.0)
-        self._counted = np.stack(counted).astype(float)
+        self._counted = [[np.flatnonzero(rows) for rows in masks] for masks in counted]
         self._two_tasks = _isic2017_tasks(classes)
 
     def by_class(self, weights: Weights) -> Figures:
         total = weights.sum(axis=0)
-        present, called, right, *at_threshold = self._counted @ weights
+        # Not a matrix product: on a busy machine, BLAS's threads make that ten times slower.
+        present, called, right, *at_threshold = np.array(
+            [[weights.take(rows, axis=0).sum(axis=0) for rows in kind] for kind in self._counted]
+        )
         # Rounding must not leave a trace of other classes where there are none.
         others = np.where(np.isclose(present, total), 0, total - present)
         auc, average_precision = np.stack([rank.areas(weights) for rank in self._rankings], axis=1)
@@ -134,6 +160,5 @@ class Scorer:
 
 def _isic2017_tasks(classes: Sequence[str]) -> np.ndarray | None:
     """The columns of melanoma and of seborrheic keratosis, if there are both."""
-    keys = ["".join(filter(str.isalpha, name.casefold())) for name in classes]
-    columns = [[i for i, key in enumerate(keys) if key in task] for task in (_MELANOMA, _KERATOSIS)]
-    return np.concatenate(columns) if all(len(found) == 1 for found in columns) else None
+    keys, tasks = list(map(class_key, classes)), ("melanoma", "seborrheic keratosis")
+    return np.array([keys.index(task) for task in tasks]) if set(tasks) <= set(keys) else None

@@ -13,6 +13,22 @@ __all__ = ["fit_temperature", "score"]
 
 Scores = dict[str, Any]
 
+# The scores of a whole set, in the order in which they are shown.
+TITLES = {
+    "balanced_accuracy": "Balanced accuracy",
+    "mean_auc": "Mean AUC",
+    "isic2017_mean_auc": "ISIC 2017 mean AUC",
+    "accuracy": "Accuracy",
+    "macro_f1": "Macro F1",
+    "macro_precision": "Macro precision",
+}
+CLASS_TITLES = {
+    "auc": "AUC",
+    "average_precision": "Average precision",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+}
+
 
 def score(
     labels: Int[np.ndarray, " images"],
