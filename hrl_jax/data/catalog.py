@@ -26,8 +26,13 @@ class Catalog:
     groups: Shaped[np.ndarray, " images"]  # Strings, equal where the source's tables link images.
     splits: Shaped[np.ndarray, " images"]  # One of `SPLITS` where the source fixes it, else "".
     # Strings for subgroup scores, "" where unknown: sex, age, site, skin_type, source.
+    # Also `score_weight`, where the table has the official scorer's weights.
     attributes: Mapping[str, Shaped[np.ndarray, " images"]] = field(default_factory=dict)
     licence: str = ""
+    empty_classes: tuple[str, ...] = ()  # One-hot columns that no image belongs to.
+    left_out: tuple[str, ...] = ()  # Ids in the source with a blank label or a dropped class.
+    grouped_by: tuple[str, ...] = ()  # The columns and tables that `groups` comes from.
+    notes: tuple[str, ...] = ()  # What a user should know about the reading, in sentences.
 
     def __len__(self) -> int:
         return len(self.ids)

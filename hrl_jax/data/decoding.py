@@ -1,0 +1,183 @@
+"""Encoded images to upright, square, 8-bit RGB pixels."""
+
+import io
+import os
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import batched
+
+import numpy as np
+from jaxtyping import UInt8
+from PIL import ExifTags, Image, ImageOps
+
+from hrl_jax.data.catalog import ImageFile
+from hrl_jax.errors import UserError, suggest
+
+Pixels = UInt8[np.ndarray, "size size 3"]
+View = tuple[int, str]  # A size and a way to resize.
+
+VERSION = 1  # Part of every cache key: raise it when any decoded pixel would change.
+RESIZES = ("squash", "crop", "pad")
+MAX_PIXELS = 150_000_000
+MAX_SIZE = 4096
+
+# Named, because some of Pillow's other formats hand the file to an outside program.
+_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "AVIF")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_FILES_A_TASK = 4
+
+# MAX_PIXELS takes the place of this warning, which starts below a phone's 108 megapixels.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class UnreadableImage(UserError):
+    """One file that cannot be decoded, and why."""
+
+
+def check_view(size: int, resize: str) -> None:
+    if resize not in RESIZES:
+        raise UserError(f"there is no resize {resize!r}. {suggest(resize, RESIZES)}")
+    if not 1 <= size <= MAX_SIZE:
+        raise UserError(f"the image size must lie between 1 and {MAX_SIZE}, not {size}.")
+
+
+def decode(data: bytes, size: int, resize: str = "squash") -> Pixels:
+    return decode_views(data, [(size, resize)])[0]
+
+
+def decode_views(data: bytes, views: Sequence[View]) -> list[Pixels]:
+    """Several sizes of one image, each the same as if it had been asked for alone."""
+    for view in views:
+        check_view(*view)
+    decoded: dict[int, Image.Image] = {}
+    pixels = []
+    for size, resize in views:
+        with opened(data) as image:
+            shrink = _jpeg_shrink(image, size)
+            if shrink not in decoded:
+                if shrink > 1:
+                    image.draft(None, (image.width // shrink, image.height // shrink))
+                decoded[shrink] = _upright_rgb(image)
+        pixels.append(_square(decoded[shrink], size, resize))
+    return pixels
+
+
+def to_pixels(image: Image.Image, size: int, resize: str = "squash") -> Pixels:
+    """The same for an image in memory, which is left as it is."""
+    check_view(size, resize)
+    return _square(_upright_rgb(image), size, resize)
+
+
+def decode_many(
+    files: Iterable[ImageFile], size: int, resize: str = "squash"
+) -> Iterator[Pixels | UnreadableImage]:
+    """Each file's pixels in order, or in their place an error that names the file."""
+    check_view(size, resize)
+    return map_files(lambda data: decode(data, size, resize), files)
+
+
+def map_files[Result](
+    work: Callable[[bytes], Result], files: Iterable[ImageFile]
+) -> Iterator[Result | UnreadableImage]:
+    """`work` on each file's bytes, in order, on every core, a bounded number of files ahead.
+
+    Pillow releases the GIL, so threads suffice. Unlike processes, they are safe once JAX has
+    started, and in a script with no main guard.
+    """
+
+    def attempt(file: ImageFile) -> Result | UnreadableImage:
+        try:
+            return work(file.read_bytes())
+        except UnreadableImage as error:
+            return UnreadableImage(f"{file}: {error}")
+        except OSError as error:
+            return UnreadableImage(f"{file}: {error.strerror or error}")
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    threads = min(cores or 1, 16)
+    pending: deque[Future[list[Result | UnreadableImage]]] = deque()
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="decode")
+    try:
+        for batch in batched(files, _FILES_A_TASK):
+            pending.append(pool.submit(list, map(attempt, batch)))
+            if len(pending) > 4 * threads:
+                yield from pending.popleft().result()
+        while pending:
+            yield from pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def opened(data: bytes) -> Iterator[Image.Image]:
+    """The image with only its header read. Whatever fails in the block is the file's fault."""
+    too_large = f"more than {MAX_PIXELS // 10**6} megapixels"
+    try:
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        if image.width * image.height > MAX_PIXELS:
+            raise UnreadableImage(too_large)
+        # One read of the whole file keeps libjpeg on its fast path, and the GIL released.
+        image.decodermaxblock = len(data)
+        yield image
+    except (UnreadableImage, MemoryError):
+        raise
+    except Image.DecompressionBombError:
+        raise UnreadableImage(too_large) from None
+    except Image.UnidentifiedImageError:
+        reason = f"not an image in a known format ({', '.join(_FORMATS)})" if data else "empty"
+        raise UnreadableImage(reason) from None
+    except Exception as error:  # Pillow's readers raise a dozen types on damaged files.
+        raise UnreadableImage(f"damaged ({error})") from None
+
+
+def _jpeg_shrink(image: Image.Image, size: int) -> int:
+    """By how much libjpeg may shrink while it decodes.
+
+    The floors make all usual sizes agree on one answer, so that they share one decoding.
+    """
+    if image.format not in ("JPEG", "MPO"):
+        return 1
+    side = min(image.size)
+    needed = max(size, 448 if side >= 896 else 224)
+    return next((shrink for shrink in (8, 4, 2) if side // shrink >= needed), 1)
+
+
+def _upright_rgb(image: Image.Image) -> Image.Image:
+    image.load()  # First, because the TIFF reader turns the image itself and drops the tag.
+    turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    if image.mode == "F":
+        raise UnreadableImage(
+            "floating-point pixels have no fixed range; save it with 8 or 16 bits"
+        )
+    if image.mode.startswith("I"):
+        # Pillow's own conversion clips 16-bit values to white.
+        deep = np.asarray(image).astype(np.int32).clip(0, 65535)
+        image = Image.fromarray(((deep + 128) // 257).astype(np.uint8))
+    if image.mode == "P":
+        image = image.convert("RGBA")
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    return image if turn is None else image.transpose(turn)
+
+
+def _square(image: Image.Image, size: int, resize: str) -> Pixels:
+    method = Image.Resampling.BICUBIC
+    if resize == "crop":
+        return np.asarray(ImageOps.fit(image, (size, size), method))
+    if resize == "squash":
+        return np.asarray(image.resize((size, size), method))
+    width, height = (max(1, round(side * size / max(image.size))) for side in image.size)
+    canvas = Image.new("RGB", (size, size))
+    canvas.paste(image.resize((width, height), method), ((size - width) // 2, (size - height) // 2))
+    return np.asarray(canvas)
