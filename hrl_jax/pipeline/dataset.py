@@ -1,0 +1,89 @@
+"""From a source to decoded images and a split that no patient, lesion or duplicate crosses."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from hrl_jax.console import say
+from hrl_jax.data.catalog import SPLITS, Catalog
+from hrl_jax.data.decoding import View
+from hrl_jax.data.sources import ReadOptions, read_catalog
+from hrl_jax.data.splits import Split, assign_splits, check_split_options, describe
+from hrl_jax.data.store import ImageStore, open_stores
+from hrl_jax.errors import some
+from hrl_jax.spil import duplicates
+from hrl_jax.spil.links import Links
+
+type Sources = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+
+@dataclass(frozen=True)
+class Images:
+    """A source's images and what links them, before any split."""
+
+    catalog: Catalog  # As the source gives it. Stores and links go by its rows.
+    stores: dict[View, ImageStore]
+    links: Links
+    seconds: dict[str, float]  # By stage, in order.
+
+
+@dataclass(frozen=True)
+class Dataset(Images):
+    split: Split  # Its row i is row `split.rows[i]` of the stores.
+
+
+def load_dataset(
+    sources: Sources,
+    options: ReadOptions,
+    *,
+    test_sources: Sources = (),
+    views: Sequence[View],
+    split_seed: int = 0,
+    split_fractions: Sequence[float] = (0.7, 0.15, 0.15),
+    leaks: str = "drop",
+) -> Dataset:
+    check_split_options(split_fractions, leaks)
+    images = load_images(sources, options, test_sources=test_sources, views=views)
+    split = assign_splits(
+        images.catalog, images.links.pairs, seed=split_seed, fractions=split_fractions, leaks=leaks
+    )
+    say(describe(split))
+    return Dataset(**vars(images), split=split)
+
+
+def load_images(
+    sources: Sources, options: ReadOptions, *, test_sources: Sources = (), views: Sequence[View]
+) -> Images:
+    seconds: dict[str, float] = {}
+    with timed(seconds, "Reading"):
+        catalog = read_catalog(sources, options, test_sources=test_sources)
+    say(_understood(catalog))
+    with timed(seconds, "Decoding"):
+        views = list(dict.fromkeys([*views, duplicates.VIEW]))
+        stores = dict(zip(views, open_stores(catalog.files, views), strict=True))
+    with timed(seconds, "Duplicate search"):
+        links = duplicates.find_links(stores[duplicates.VIEW])
+    return Images(catalog, stores, links, seconds)
+
+
+@contextmanager
+def timed(seconds: dict[str, float], stage: str) -> Iterator[None]:
+    started = time.monotonic()
+    yield
+    seconds[stage] = time.monotonic() - started
+
+
+def _understood(catalog: Catalog) -> str:
+    """Said before the long work, so that a misread source can be stopped at once."""
+    counts = np.bincount(catalog.labels, minlength=len(catalog.classes))
+    classes = (f"{name} {count:,}" for name, count in zip(catalog.classes, counts, strict=True))
+    given = [f"{name} {n:,}" for name in SPLITS if (n := np.sum(catalog.splits == name))]
+    return (
+        f"Found {len(catalog):,} images ({catalog.layout}): {some(classes, 12)}.\n"
+        f"Groups given: {', '.join(catalog.grouped_by) or 'none'}. "
+        f"Splits given: {', '.join(given) or 'none'}."
+    )

@@ -1,0 +1,141 @@
+"""Links between images that show one lesion, found with no table of lesions or patients."""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from jaxtyping import UInt8
+
+from hrl_jax.console import progress
+from hrl_jax.data import decoding
+from hrl_jax.data.store import ImageStore
+from hrl_jax.files import atomic, cache_folder, fingerprint
+from hrl_jax.imaging.alignment import align, correlate
+from hrl_jax.imaging.keypoints import Keypoints, find_keypoints
+from hrl_jax.spil.links import COPY, IDENTICAL, SAME_SKIN, Links, limit_chains, link_sittings
+from hrl_jax.spil.spot_index import Mapper, SpotIndex
+
+VIEW = (160, "squash")  # The same for every config, so that the split is too.
+
+_VERSION = 1  # Part of the cache key: raise it when any link could change.
+# A pair is confirmed by either: (spots that agree on one map, correlation of the aligned texture).
+_CONFIRMING = ((6, 0.35), (10, 0.2))
+_COPY_CORRELATION = 0.9
+_MOST_ROUNDS = 6
+_IMAGES_A_TASK, _PAIRS_A_TASK = 4, 16
+
+type _Reader = Callable[[np.ndarray], UInt8[np.ndarray, "images size size 3"]]
+
+
+def find_links(store: ImageStore) -> Links:
+    """Identical files, copies, other photographs of the same skin, and EXIF sittings.
+
+    `store` holds `VIEW`. Each distinct file is searched once, in the order of its hash, so neither
+    names nor the order of the rows matter.
+    """
+    digests, firsts, distinct = np.unique(store.digests, return_index=True, return_inverse=True)
+    key = fingerprint(digests.tolist(), VIEW, decoding.VERSION, _VERSION)
+    path = cache_folder("links") / f"{key}.npz"
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            found = search(lambda images: read_rows(store, firsts[images]), len(firsts))
+            with atomic(path) as scratch:
+                np.savez(scratch, **found.columns())
+    with np.load(path) as columns:
+        seen = Links(**columns)
+    sittings = link_sittings(store.camera[firsts], store.captured[firsts])
+    kept = limit_chains(seen + sittings, len(firsts)).renumbered(firsts)
+    repeats = np.flatnonzero(firsts[distinct] != np.arange(len(store)))
+    return Links.of(np.stack([firsts[distinct[repeats]], repeats], axis=1), IDENTICAL) + kept
+
+
+def search(read: _Reader, count: int) -> Links:
+    """The confirmed pairs among `count` images, whose pixels `read` gives by row."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    links = Links.of([], SAME_SKIN)
+    with _on_all_cores() as mapper:
+        keypoints = _all_keypoints(read, count, mapper)
+        index = SpotIndex(keypoints.descriptors, mapper)
+        groups, asking = np.arange(count), np.ones(count, bool)
+        tried = np.zeros(0, int)
+        # An image's copies take all its votes, so whatever was linked asks again without them.
+        for _ in range(_MOST_ROUNDS):
+            pairs = index.propose(asking, groups)
+            codes = pairs @ [count, 1]
+            found = _confirm(pairs[~np.isin(codes, tried)], keypoints, read, mapper)
+            if not len(found):
+                break
+            links, tried = links + found, np.union1d(tried, codes)
+            graph = coo_array((np.ones(len(links)), tuple(links.pairs.T)), (count, count))
+            groups = connected_components(graph, directed=False)[1]
+            asking = np.isin(groups, groups[found.pairs])
+    return links
+
+
+def read_rows(store: ImageStore, rows: np.ndarray) -> UInt8[np.ndarray, "images size size 3"]:
+    """`store.pixels[rows]`, past the memory map, which would keep every page it has shown."""
+    pixels = np.empty((len(rows), *store.pixels.shape[1:]), np.uint8)
+    with Path(store.pixels.filename).open("rb") as file:  # type: ignore[attr-defined]
+        for image, row in zip(pixels, rows, strict=True):
+            file.seek(int(row) * image.nbytes)
+            file.readinto(image)
+    return pixels
+
+
+@contextmanager
+def _on_all_cores() -> Iterator[Mapper]:
+    """A `map` over threads. The matrices are small, so each thread multiplies its own alone."""
+    from threadpoolctl import threadpool_limits
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    pool = ThreadPoolExecutor(min(cores or 1, 8), thread_name_prefix="search")
+    try:
+        with threadpool_limits(1, user_api="blas"):
+            yield pool.map
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _tasks(rows: np.ndarray, size: int) -> list[Any]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def _all_keypoints(read: _Reader, count: int, mapper: Mapper) -> Keypoints:
+    first = find_keypoints(read(np.arange(1)))
+    keypoints = Keypoints(*(np.empty((count, *part.shape[1:]), part.dtype) for part in first))
+
+    def fill(rows: np.ndarray) -> int:
+        for whole, part in zip(keypoints, find_keypoints(read(rows)), strict=True):
+            whole[rows] = part
+        return len(rows)
+
+    with progress("Looking for duplicates", count) as advance:
+        for done in mapper(fill, _tasks(np.arange(count), _IMAGES_A_TASK)):
+            advance(done)
+    return keypoints
+
+
+def _confirm(pairs: np.ndarray, keypoints: Keypoints, read: _Reader, mapper: Mapper) -> Links:
+    def confirm(task: np.ndarray) -> Links:
+        maps, matches = align(keypoints.take(task[:, 0]), keypoints.take(task[:, 1]))
+        aligned = matches >= min(spots for spots, _ in _CONFIRMING)
+        task, maps, matches = task[aligned], maps[aligned], matches[aligned]
+        correlation = correlate(read(task[:, 0]), read(task[:, 1]), maps)
+        passed = np.any([(matches >= n) & (correlation >= c) for n, c in _CONFIRMING], axis=0)
+        evidence = np.where(correlation >= _COPY_CORRELATION, COPY, SAME_SKIN)
+        return Links(task, evidence, matches, correlation).take(passed)
+
+    found = [Links.of([], SAME_SKIN)]
+    with progress("Aligning", len(pairs), "pairs") as advance:
+        tasks = _tasks(pairs, _PAIRS_A_TASK)
+        for task, links in zip(tasks, mapper(confirm, tasks), strict=True):
+            found.append(links)
+            advance(len(task))
+    return Links.joined(found)
