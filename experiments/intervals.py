@@ -46,7 +46,7 @@ def simulate(
     return labels, models, member
 
 
-def coverage(setting: str, trials: int = 1000, resamples: int = 200) -> dict[str, Any]:
+def coverage(setting: str, trials: int = 2000, resamples: int = 200) -> dict[str, Any]:
     groups, shares, distance = SETTINGS[setting]
     random, classes = np.random.default_rng(0), [str(share) for share in shares]
     labels, (population, _), _ = simulate(random, 500_000, shares, distance)

@@ -123,11 +123,13 @@ def _wilson(value: np.ndarray, variance: np.ndarray, groups: np.ndarray) -> np.n
     """Wilson's interval for the sample size that the bootstrap's variance implies.
 
     Percentiles cover rare classes too seldom, and give 10 right out of 10 no interval at all.
-    The term 1/groups² makes up for the variance that a bootstrap of few groups cannot see.
+    The term in 1/groups² makes up for the variance that a bootstrap of few groups cannot see.
+    `groups` has a last axis for the classes that a figure is the mean of.
     """
-    value, one_group = np.clip(value, 0, 1), 1 / np.maximum(groups, 1)
-    implied = ratio(variance, value * (1 - value)) + one_group**2
-    spread = _Z**2 * np.where((variance > 1e-20) & np.isfinite(implied), implied, one_group)
+    value, groups, classes = np.clip(value, 0, 1), np.maximum(groups, 1.0), groups.shape[-1]
+    binomial, unseen = ((groups**power).sum(axis=-1) / classes**2 for power in (-1, -2))
+    implied = ratio(variance, value * (1 - value)) + unseen
+    spread = _Z**2 * np.where((variance > 1e-20) & np.isfinite(implied), implied, binomial)
     centre, half = value + spread / 2, np.sqrt(spread * value * (1 - value) + spread**2 / 4)
     low, high = (centre - half) / (1 + spread), (centre + half) / (1 + spread)
     return np.stack([np.clip(low, 0, value), np.clip(high, value, 1)], axis=-1)
@@ -140,17 +142,16 @@ def _groups_behind(
     member = np.unique(groups, return_inverse=True)[1]
 
     def count(chosen: np.ndarray) -> np.ndarray:
-        return np.array([np.count_nonzero(np.bincount(member[rows])) for rows in chosen])
+        return np.array([[np.count_nonzero(np.bincount(member[rows]))] for rows in chosen])
 
     indices = np.arange(classes)[:, None]
     inside, outside = count(labels == indices), count(labels != indices)
-    present = inside[inside > 0]
     return {
-        **dict.fromkeys([*MEANS, "isic2017_mean_auc"], len(present) ** 2 / (1 / present).sum()),
+        **dict.fromkeys([*MEANS, "isic2017_mean_auc"], inside[inside > 0]),
         **dict.fromkeys(["sensitivity", "sensitivity_at_threshold"], inside),
         **dict.fromkeys(["specificity", "specificity_at_threshold"], outside),
         **dict.fromkeys(["average_precision", "f1"], inside),
         "auc": np.minimum(inside, outside),
         "precision": count(called == indices),
-        "accuracy": member.max() + 1,
+        "accuracy": np.array([member.max() + 1]),
     }

@@ -10,6 +10,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from hrl_jax.data.catalog import Catalog
+from hrl_jax.data.tables import parse_number
+from hrl_jax.errors import UserError, some
 from hrl_jax.scoring.curves import roc_curve
 from hrl_jax.scoring.figures import Ranking
 from hrl_jax.scoring.metrics import Scores, number
@@ -19,7 +21,10 @@ _WITHDRAWN = "ISIC_0035068"  # In the 2018 test set; the official scorer gives i
 
 def score_weights(catalog: Catalog) -> Float[np.ndarray, " images"]:
     """Each image's weight in the scores: 1, unless an official table says otherwise."""
-    weights = 1.0 if catalog.weights is None else catalog.weights
+    written = catalog.attributes.get("score_weight", ["1"] * len(catalog))
+    weights = np.array([parse_number(weight) for weight in written], float)
+    if len(bad := catalog.ids[~(weights >= 0)]):
+        raise UserError(f"score_weight must be a number of 0 or more, and is not for {some(bad)}.")
     return np.where(catalog.ids == _WITHDRAWN, 0.0, weights)
 
 
