@@ -1,0 +1,260 @@
+"""The only place that knows about pmap, hosts, precision and XLA's options."""
+
+import ctypes
+import functools
+import os
+import platform
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.typing import DTypeLike
+
+from hrl_jax.errors import UserError, suggest
+from hrl_jax.files import cache_folder
+
+AXIS = "devices"
+
+# XLA's own CPU convolution runs bfloat16 as float32; oneDNN's is twice as fast.
+_X86_OPTIONS = {
+    "xla_cpu_use_onednn": True,
+    "xla_cpu_experimental_onednn_custom_call": True,
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_prefer_vector_width": 512,
+}
+
+_portable = jax.make_user_context(False)
+
+
+def portable() -> Any:
+    """A context that traces the plain forms, as for an accelerator or an exported model."""
+    return _portable(True)
+
+
+def tracing_for_cpu() -> bool:
+    return jax.default_backend() == "cpu" and not _portable.value
+
+
+@functools.cache
+def prepare() -> None:
+    """Process-wide settings that every job wants. The user's own JAX settings win."""
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    if jax.default_backend() == "cpu":
+        keep_freed_memory()
+
+
+def keep_freed_memory() -> None:
+    """XLA allocates its scratch space anew each call, and glibc would fault it in each time."""
+    if platform.libc_ver()[0] == "glibc":
+        m_trim_threshold, m_mmap_max, m_arena_max = -1, -4, -8
+        for option, value in ((m_arena_max, 1), (m_mmap_max, 0), (m_trim_threshold, -1)):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+def compute_dtype(precision: str = "auto") -> DTypeLike:
+    """`auto` is bfloat16 where the hardware has instructions for it, else float32."""
+    choices = {"auto": None, "bfloat16": jnp.bfloat16, "float32": jnp.float32}
+    if precision not in choices:
+        raise UserError(f"there is no precision {precision!r}. {suggest(precision, choices)}")
+    return choices[precision] or (jnp.bfloat16 if _has_bfloat16() else jnp.float32)
+
+
+@functools.cache
+def _has_bfloat16() -> bool:
+    device = jax.local_devices()[0]
+    if device.platform == "cpu":
+        cpuinfo = Path("/proc/cpuinfo")
+        return cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
+    capability = str(getattr(device, "compute_capability", ""))
+    # NVIDIA has it from Ampere (8.0) on. TPUs, and AMD's "gfx" names, have no such number.
+    return not capability[:1].isdigit() or float(capability) >= 8
+
+
+def compiler_options() -> dict[str, Any]:
+    on_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    return _X86_OPTIONS if tracing_for_cpu() and on_x86 else {}
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`jax.jit` with this platform's compiler options."""
+    return jax.jit(function, compiler_options=compiler_options(), **options)
+
+
+def mapped_count() -> int:
+    """How many devices run the function being traced: 1 outside `parallel`."""
+    try:
+        return jax.lax.axis_size(AXIS)
+    except NameError:
+        return 1
+
+
+def total(values: Any) -> Any:
+    """The sum over the devices that run the function being traced."""
+    return jax.lax.psum(values, AXIS) if mapped_count() > 1 else values
+
+
+def parallel(
+    function: Callable[..., Any], shared: int, *, across_hosts: bool = False, donate: bool = False
+) -> Callable[..., Any]:
+    """`function` under `pmap`: its first `shared` arguments are whole on every device.
+
+    The one argument after them has a leading axis of `jax.local_device_count()`. With
+    `across_hosts` every host takes part and the result, which must be equal on all devices, has
+    no such axis. `donate` gives up the first argument's memory to the result.
+    """
+    donated = (0,) if donate else ()
+    several_hosts = jax.process_count() > 1
+    mapped = jax.pmap(
+        function,
+        AXIS,
+        in_axes=(*[None] * shared, 0),
+        out_axes=None if across_hosts else 0,
+        devices=None if across_hosts else jax.local_devices(),
+        donate_argnums=donated if several_hosts else (),
+    )
+    # The outer `jit` carries the compiler options, and dispatches without Python. It cannot hold
+    # pmap's conversion between host-local and global arrays.
+    return mapped if several_hosts else jit(mapped, donate_argnums=donated)
+
+
+def replicate(values: Any) -> Any:
+    """A copy of every array on each of this host's devices."""
+    mesh = jax.sharding.Mesh(jax.local_devices(), (AXIS,))
+    everywhere = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
+    return jax.device_put(values, everywhere, may_alias=False)
+
+
+def map_batches(
+    function: Callable[[Any, jax.Array], Any],
+    constants: Any,
+    batches: Iterable[np.ndarray],
+    batch_size: int,
+) -> Iterator[Any]:
+    """`function(constants, batch)` of each batch, as NumPy arrays, on all this host's devices.
+
+    Batches are padded to one shape, so that one program is compiled. It is kept for as long as
+    `function` compares equal to one seen before.
+    """
+    count = jax.local_device_count()
+    share = -(-batch_size // count)
+    mapped, constants = _parallel_over_batch(function), replicate(constants)
+
+    def launch(batch: np.ndarray) -> tuple[Any, int]:
+        padded = np.zeros((count * share, *batch.shape[1:]), batch.dtype)
+        padded[: len(batch)] = batch
+        return mapped(constants, padded.reshape(count, share, *batch.shape[1:])), len(batch)
+
+    for result, length in run_ahead(map(launch, batches)):
+        yield jax.tree.map(lambda x, n=length: np.concatenate(np.asarray(x))[:n], result)
+
+
+@functools.lru_cache(32)
+def _parallel_over_batch(function: Callable[..., Any]) -> Callable[..., Any]:
+    return parallel(function, 1)
+
+
+def run_ahead[T](launched: Iterable[T]) -> Iterator[T]:
+    """The same items, a few behind, so that reading a result never leaves an accelerator idle."""
+    # A CPU has no idle device to feed, and each waiting call would hold its scratch memory.
+    lead = 0 if jax.default_backend() == "cpu" else 4
+    waiting: deque[T] = deque()
+    for item in launched:
+        waiting.append(item)
+        if len(waiting) > lead:
+            yield waiting.popleft()
+    yield from waiting
+
+
+def inference_batch_size(image_size: int, images: int) -> int:
+    """Small enough for a CPU's cache, large enough to fill an accelerator, and no waste."""
+    pixels = 2**19 if jax.default_backend() == "cpu" else 2**24
+    most = max(1, pixels // image_size**2) * jax.local_device_count()
+    return min(1 << most.bit_length() - 1, 1 << max(images - 1, 0).bit_length())
+
+
+def can_hold(size_in_bytes: int) -> bool:
+    """Whether this much data should stay on each device, beside the training step.
+
+    Not on a CPU, where it would only copy the mapped cache, nor on several hosts, where each
+    reads only its share.
+    """
+    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
+    return jax.process_count() == 1 and size_in_bytes < limit / 3
+
+
+@contextmanager
+def advice_when_out_of_memory(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, ValueError, jax.errors.JaxRuntimeError) as error:
+        exhausted = "RESOURCE_EXHAUSTED" in str(error) or "out of memory" in str(error).lower()
+        if not exhausted and not isinstance(error, MemoryError):
+            raise
+        raise UserError(
+            f"the {jax.default_backend().upper()} ran out of memory. {advice}"
+        ) from None
+
+
+def describe_devices() -> dict[str, Any]:
+    device = jax.devices()[0]
+    return {
+        "platform": device.platform,
+        "kind": device.device_kind,
+        "count": jax.device_count(),
+        "hosts": jax.process_count(),
+    }
+
+
+def join_hosts(
+    coordinator: str = "", count: int = 0, index: int = -1, detect: bool = False
+) -> None:
+    """Starts `jax.distributed` if asked to, or if this process is one of a Slurm job or TPU pod."""
+    in_cluster = int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1 or "," in os.environ.get(
+        "TPU_WORKER_HOSTNAMES", ""
+    )
+    if jax.distributed.is_initialized() or not (coordinator or detect or in_cluster):
+        return
+    try:
+        jax.distributed.initialize(
+            coordinator or None,
+            count or None,
+            index if index >= 0 else None,
+            # Without this the coordinator listens on every interface.
+            coordinator_bind_address=coordinator or None,
+        )
+    except ValueError as error:
+        raise UserError(
+            f"cannot join the other hosts: {error} Give --coordinator, --hosts and --host_index."
+        ) from None
+
+
+def is_first_host() -> bool:
+    return jax.process_index() == 0
+
+
+def host_share[T: (Sequence, np.ndarray)](items: T) -> T:
+    return items[jax.process_index() :: jax.process_count()]
+
+
+def sum_over_hosts(values: Any) -> Any:
+    if jax.process_count() == 1:
+        return values
+    return jax.tree.map(lambda x: x.sum(0), multihost_utils.process_allgather(values))
+
+
+def as_on_first_host(values: Any) -> Any:
+    """For decisions that all hosts must share, such as one that follows from a clock."""
+    return values if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(values)
+
+
+def wait_for_hosts(place: str) -> None:
+    if jax.process_count() > 1:
+        multihost_utils.sync_global_devices(place)

@@ -1,0 +1,38 @@
+"""Sliding windows as strided slices, which XLA's CPU backend vectorises well."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+Images = Float[Array, "batch height width channels"]
+Pair = tuple[int, int]
+Padding = tuple[Pair, Pair]  # (top, bottom), (left, right); a negative amount crops.
+
+
+def pad(x: Images, padding: Padding, value: float = 0) -> Images:
+    rows, columns = padding
+    return lax.pad(x, jnp.array(value, x.dtype), ((0, 0, 0), (*rows, 0), (*columns, 0), (0, 0, 0)))
+
+
+def taps(padded: Images, window: Sequence[int], stride: int) -> list[Images]:
+    """For each position in the window, row by row, the pixel that every output sees there."""
+    batch, height, width, channels = padded.shape
+    return [
+        lax.slice(
+            padded,
+            (0, i, j, 0),
+            (batch, height - window[0] + i + 1, width - window[1] + j + 1, channels),
+            (1, stride, stride, 1),
+        )
+        for i in range(window[0])
+        for j in range(window[1])
+    ]
+
+
+def interleave(phases: Sequence[Sequence[Images]]) -> Images:
+    """The image whose pixel (s·y + i, s·x + j) is pixel (y, x) of `phases[i][j]`."""
+    batch, height, width, channels = phases[0][0].shape
+    rows = jnp.stack([jnp.concatenate(row, -1) for row in phases], 2)
+    return rows.reshape(batch, height * len(phases), width * len(phases), channels)

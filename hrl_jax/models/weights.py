@@ -1,0 +1,132 @@
+"""A backbone's starting weights: from Hugging Face, from a file, or random on request."""
+
+import functools
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from hrl_jax import devices
+from hrl_jax.errors import UserError, some
+from hrl_jax.models.backbones import find_backbone
+from hrl_jax.models.layers import Layer
+from hrl_jax.models.network import Weights
+
+
+class Outline(NamedTuple):
+    shapes: dict[str, tuple[int, ...]]  # Of every weight, in the order of their use.
+    stage_widths: tuple[int, ...]
+    pooled_width: int
+
+
+@functools.cache
+def outline(name: str) -> Outline:
+    backbone = find_backbone(name)
+    shapes = {}
+
+    def record(call, args, kwargs, context):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
+        result = call(*args, **kwargs)
+        if isinstance(context.module, Layer) and context.method_name == "weight":
+            shapes["/".join((*context.module.path, args[0]))] = result.shape
+        return result
+
+    image = jax.ShapeDtypeStruct((1, *[backbone.smallest_image] * 2, 3), jnp.float32)
+    with devices.portable(), nn.intercept_methods(record):
+        features, _ = jax.eval_shape(lambda x: backbone.module.init_with_output({}, x), image)
+    return Outline(shapes, tuple(s.shape[-1] for s in features.stages), features.pooled.shape[-1])
+
+
+def load_weights(name: str, source: str = "", seed: int = 0) -> Weights:
+    """`source` is a timm tag ("" for the backbone's default), a safetensors file, or "random"."""
+    backbone = find_backbone(name)
+    if source == "random":
+        return _random(outline(name).shapes, np.random.default_rng(seed))
+    path = Path(source).expanduser()
+    is_tag = not source or not (path.suffix or len(path.parts) > 1 or path.is_file())
+    if is_tag:
+        path = _download(f"timm/{name}.{source or backbone.tag}")
+    try:
+        state = load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise UserError(
+            f"{path} cannot be read as weights ({error}). model.weights takes a .safetensors "
+            f"file with timm's names, a timm tag such as {backbone.tag}, or random."
+        ) from None
+    return from_timm(name, state, str(path))
+
+
+def from_timm(name: str, state: Mapping[str, np.ndarray], origin: str) -> Weights:
+    """The backbone's weights out of a PyTorch state dictionary, without its classifier."""
+    shapes = outline(name).shapes
+    found = {path: state.get(timm_name(path)) for path in shapes}
+    weights = {
+        path: np.ascontiguousarray(w.transpose(2, 3, 1, 0) if w.ndim == 4 else w, np.float32)
+        for path, w in found.items()
+        if w is not None
+    }
+    wrong = [timm_name(p) for p in shapes if p not in weights or weights[p].shape != shapes[p]]
+    # A deeper network of the same family has every weight of a shallower one, and more.
+    used, head = set(map(timm_name, shapes)), find_backbone(name).classifier
+    spare = [k for k in state if k not in used and not k.startswith(head) and np.ndim(state[k])]
+    if wrong or spare:
+        fault = f"lacks or misshapes {some(wrong, 3)}" if wrong else f"also has {some(spare, 3)}"
+        raise UserError(
+            f"{origin} does not hold {name}'s weights: it {fault}. Set model.name to match it."
+        )
+    return weights
+
+
+def to_timm(weights: Weights) -> dict[str, np.ndarray]:
+    return {
+        timm_name(path): np.ascontiguousarray(w.transpose(3, 2, 0, 1) if w.ndim == 4 else w)
+        for path, w in weights.items()
+    }
+
+
+def timm_name(path: str) -> str:
+    return path.replace("/", ".")
+
+
+def frozen_paths(name: str, stages: int) -> list[str]:
+    """The weights of the stem and the first `stages` stages; none for 0."""
+    paths, starts = list(outline(name).shapes), find_backbone(name).module.stage_starts
+    if not 0 <= stages <= len(starts):
+        raise UserError(f"model.frozen_stages is {stages}, but {name} has {len(starts)} stages.")
+    if stages in (0, len(starts)):
+        return paths if stages else []
+    first_tuned = next(i for i, p in enumerate(paths) if timm_name(p).startswith(starts[stages]))
+    return paths[:first_tuned]
+
+
+def _download(repository: str) -> Path:
+    import huggingface_hub
+
+    file = "model.safetensors"
+    cached = huggingface_hub.try_to_load_from_cache(repository, file)
+    try:
+        return Path(
+            cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(repository, file)
+        )
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"cannot fetch the weights {repository} from Hugging Face ({type(error).__name__}). "
+            f"Check the tag and the network, or download https://huggingface.co/{repository}"
+            f"/resolve/main/{file} elsewhere and pass --config.model.weights=FILE."
+        ) from None
+
+
+def _random(shapes: Mapping[str, tuple[int, ...]], generator: np.random.Generator) -> Weights:
+    def draw(path: str, shape: tuple[int, ...]) -> np.ndarray:
+        if len(shape) == 1:
+            return np.full(shape, not path.endswith(("bias", "running_mean")), np.float32)
+        inputs = math.prod(shape[:3]) if len(shape) == 4 else shape[-1]
+        return generator.standard_normal(shape, np.float32) * np.float32(math.sqrt(2 / inputs))
+
+    return {path: draw(path, shape) for path, shape in shapes.items()}
