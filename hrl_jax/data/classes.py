@@ -27,7 +27,7 @@ _CANONICAL = {other: name for name, others in _SYNONYMS.items() for other in (na
 def plain_key(name: str) -> str:
     """Without the differences that typing and spreadsheets make: case, spacing, 1.0 for 1."""
     name = unicodedata.normalize("NFKC", name).casefold()
-    name = re.sub(r"(?:[\s_]|(?<=[^\W\d])-(?=[^\W\d]))+", " ", name).strip()
+    name = re.sub(r"(?:[\s_]|(?<=[^\W\d])-(?=[^\W\d]))+", " ", name).strip().rstrip(".")
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", name)
 
 
@@ -51,7 +51,7 @@ def reconcile(labels_of_sources: Sequence[Iterable[str]]) -> dict[str, str]:
         keys_of_sources.append({class_key(spelling) for spelling in counts})
         for spelling in sorted(counts, key=lambda spelling: (-counts[spelling], spelling)):
             key = class_key(spelling)
-            names.setdefault(key, key if re.fullmatch(r"-?\d+", key) else spelling.strip())
+            names.setdefault(key, key if re.fullmatch(r"-?\d+", key) else _printable(spelling))
     # ISIC files 2017's seborrheic keratoses under BKL. A source that has both tells them apart.
     pair = {"seborrheic keratosis", "benign keratosis"}
     if pair <= names.keys() and not any(pair <= keys for keys in keys_of_sources):
@@ -59,7 +59,12 @@ def reconcile(labels_of_sources: Sequence[Iterable[str]]) -> dict[str, str]:
     return {spelling: names[class_key(spelling)] for spelling in spellings}
 
 
-def choose_classes(choice: str, classes: Iterable[str], strict: bool = True) -> dict[str, str]:
+def _printable(name: str) -> str:
+    """On one line, and without the control codes that a terminal would obey."""
+    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", name).split())
+
+
+def choose_classes(choice: str, classes: Iterable[str]) -> dict[str, str]:
     """Each class's new name under `--classes`, or "" where it is dropped.
 
     `mel,nv` keeps two classes, `-df` drops one, `cancer=mel+bcc,other=*` merges.
@@ -74,11 +79,11 @@ def choose_classes(choice: str, classes: Iterable[str], strict: bool = True) -> 
             return by_key[class_key(text)]
         parts = [part.strip().strip('"') for part in re.findall(r'\s*"[^"]*"\s*|[^+]+', text)]
         for part in parts or [text]:
-            if strict and class_key(part) not in by_key:
+            if class_key(part) not in by_key:
                 raise UserError(
                     f"--classes: the data has no class {part!r}. {suggest(part, classes)}"
                 )
-        return [name for part in parts for name in by_key.get(class_key(part), [])]
+        return [name for part in parts for name in by_key[class_key(part)]]
 
     chosen: dict[str, str] = {}
     new_names: dict[str, str] = {}

@@ -15,10 +15,11 @@ ISIC_ID = re.compile(r"(ISIC_\d{7})(_downsampled)?(\.\w+)?", re.IGNORECASE)
 
 _LABEL = re.compile(
     r"(true|class|image|lesion|final)?(labels?|class|category|target|diagnos(is|tic|e)|dx|disease)"
-    r"(name)?|y|groundtruth|benignmalignant"
+    r"(name)?|y|groundtruth|benignmalignant|lesiontype"
 )
 _GROUP = re.compile(
-    r"(patient|subject|participant|person|lesion|case|group)(id|no|nr|number|code)?"
+    r"(patient|subject|participant|person|lesion|case|group|pid|mrn)"
+    r"(id|uid|identifier|no|nr|num|number|code)?"
 )
 _SPLIT_COLUMNS = ("split", "set", "subset", "partition", "datasplit", "phase", "dataset", "fold")
 _ATTRIBUTES = {
@@ -28,7 +29,9 @@ _ATTRIBUTES = {
         "site", "localization", "localisation", "location", "region", "anatomsitegeneral",
         "anatomsitegeneralchallenge", "anatomsite1",
     ),
-    "skin_type": ("skintype", "fitzpatrick", "fitspatrick", "fitzpatrickskintype", "fitzpatrickscale"),
+    "skin_type": (
+        "skintype", "fitzpatrick", "fitspatrick", "fitzpatrickskintype", "fitzpatrickscale",
+    ),
     "source": ("source", "dataset", "attribution"),
     "score_weight": ("scoreweight",),
 }  # fmt: skip
@@ -37,6 +40,7 @@ _NEVER_LABELS = {
     "note", "comment", "comments", "unnamed:0", "index",
 }  # fmt: skip
 _UNKNOWN = {"", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "-", "?", "-1"}
+_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!"}
 _FLAGS = {"": 0.0, "false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0, "x": 1.0}
 _ROWS_SAMPLED = 200
 
@@ -116,7 +120,8 @@ def same_partition(a: Sequence[str], b: Sequence[str]) -> bool:
 
 def read_labels(table: Table, names: Sequence[str], layout: Layout | None) -> list[str]:
     if len(names) == 1:
-        return table.column(names[0])
+        # A failed lookup in a spreadsheet is no class. `NA` and `None` may be.
+        return ["" if cell in _SPREADSHEET_ERRORS else cell for cell in table.column(names[0])]
     rows = list(zip(*([_flag(cell) for cell in table.column(name)] for name in names), strict=True))
     if bad := [index for index, row in enumerate(rows) if not set(row) <= {0, 1} or sum(row) > 1]:
         raise UserError(
@@ -194,7 +199,7 @@ def _mostly_binary(values: list[float | None]) -> bool:
 
 
 def _counts_within_patients(table: Table, name: str, group_names: list[str]) -> bool:
-    """Whether lesions are numbered 1, 2, ... in each patient. Joining on that would join everyone."""
+    """Whether each patient's lesions are numbered from 1. Joining on that would join everyone."""
     people = [n for n in group_names if column_key(n).startswith(("pa", "subject", "person"))]
     if not people or not column_key(name).startswith("lesion"):
         return False

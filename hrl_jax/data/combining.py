@@ -1,5 +1,6 @@
 """Makes one catalog of all that was read: ids, classes and groups reconciled, rows in id order."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,7 @@ from hrl_jax.data.groups import join, sharing
 from hrl_jax.data.labelled import identity
 from hrl_jax.errors import UserError, some
 
+_ISIC = re.compile(r"ISIC_\d{7}")
 _PRECEDENCE = {"test": 0, "validation": 1, "train": 2, "": 2}
 
 
@@ -93,8 +95,10 @@ def merge_repeats(parts: Sequence[Part], notes: list[str]) -> list[Entry]:
     by_id: dict[str, Entry] = {}
     repeats, conflicts = 0, []
     for part, entry in found:
-        image = _same_image(entry)
+        image = _same_image(part, entry)
         links = [*entry.links, ("image", image)]
+        # Augmented copies usually keep their original's id in their names.
+        links += [("image", isic) for isic in _ISIC.findall(entry.id.rpartition("/")[2].upper())]
         key = (_PRECEDENCE[entry.split], image)
         # Within a part, two files with one ISIC id are a copy and its original: both are kept.
         if key in first and first[key][0] is not part:
@@ -117,14 +121,17 @@ def merge_repeats(parts: Sequence[Part], notes: list[str]) -> list[Entry]:
         notes.append(f"{repeats:,} images are in two tables or sources, and count once.")
     if conflicts:
         notes.append(
-            f"The sources disagree on {len(conflicts):,} labels, and the first one's is used: {some(conflicts)}."
+            f"The sources disagree on {len(conflicts):,} labels, and the first one's "
+            f"is used: {some(conflicts)}."
         )
     return [by_id[image] for image in sorted(by_id)]
 
 
-def _same_image(entry: Entry) -> str:
-    image = identity(entry.id)
-    return image if entry.file is None or image.startswith("ISIC_") else str(entry.file)
+def _same_image(part: Part, entry: Entry) -> str:
+    """ISIC's ids are the same everywhere. Anyone else's mean something only in their own table."""
+    if _ISIC.fullmatch(identity(entry.id)):
+        return identity(entry.id)
+    return f"{id(part)} {entry.id}" if entry.file is None else str(entry.file)
 
 
 def _class_order(name: str) -> tuple[int, str]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import batched
+from typing import Any
 
 import numpy as np
 from jaxtyping import UInt8
@@ -64,11 +65,11 @@ def decode_views(data: bytes, views: Sequence[View]) -> list[Pixels]:
     pixels = []
     for size, resize in views:
         with opened(data) as image:
-            shrink = _jpeg_shrink(image, size)
+            shrink = _shrink(image, size)
             if shrink not in decoded:
-                if shrink > 1:
-                    image.draft(None, (image.width // shrink, image.height // shrink))
-                decoded[shrink] = _upright_rgb(image)
+                # libjpeg shrinks as it decodes. Other formats decline, and are averaged after.
+                drafted = image.draft(None, (image.width // shrink, image.height // shrink))
+                decoded[shrink] = _upright_rgb(image, 1 if drafted else shrink)
         pixels.append(_square(decoded[shrink], size, resize))
     return pixels
 
@@ -76,7 +77,17 @@ def decode_views(data: bytes, views: Sequence[View]) -> list[Pixels]:
 def to_pixels(image: Image.Image, size: int, resize: str = "squash") -> Pixels:
     """The same for an image in memory, which is left as it is."""
     check_view(size, resize)
-    return _square(_upright_rgb(image), size, resize)
+    return _square(_upright_rgb(image, _shrink(image, size)), size, resize)
+
+
+def as_jpeg_or_png(data: bytes) -> bytes:
+    """A JPEG as it is, and anything else as an RGB PNG that decodes to the same pixels."""
+    with opened(data) as image:
+        if image.format in ("JPEG", "MPO") or (image.format, image.mode) == ("PNG", "RGB"):
+            return data
+        buffer = io.BytesIO()
+        Image.fromarray(np.asarray(_upright_rgb(image, 1))).save(buffer, "PNG", compress_level=1)
+        return buffer.getvalue()
 
 
 def decode_many(
@@ -127,7 +138,7 @@ def opened(data: bytes) -> Iterator[Image.Image]:
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise UnreadableImage(too_large)
-        # One read of the whole file keeps libjpeg on its fast path, and the GIL released.
+        # One read of the whole file means one release of the GIL, not one every 64 kB.
         image.decodermaxblock = len(data)
         yield image
     except (UnreadableImage, MemoryError):
@@ -141,34 +152,42 @@ def opened(data: bytes) -> Iterator[Image.Image]:
         raise UnreadableImage(f"damaged ({error})") from None
 
 
-def _jpeg_shrink(image: Image.Image, size: int) -> int:
-    """By how much libjpeg may shrink while it decodes.
+def read_exif(image: Image.Image) -> dict[int, Any]:
+    """Empty where the tags are damaged, since the picture itself may be fine."""
+    try:
+        exif = image.getexif()
+        return {**exif.get_ifd(ExifTags.IFD.Exif), **exif}
+    except Exception:
+        return {}
+
+
+def _shrink(image: Image.Image, size: int) -> int:
+    """The side of the blocks that are averaged before the resize.
 
     The floors make all usual sizes agree on one answer, so that they share one decoding.
     """
-    if image.format not in ("JPEG", "MPO"):
-        return 1
     side = min(image.size)
     needed = max(size, 448 if side >= 896 else 224)
     return next((shrink for shrink in (8, 4, 2) if side // shrink >= needed), 1)
 
 
-def _upright_rgb(image: Image.Image) -> Image.Image:
+def _upright_rgb(image: Image.Image, shrink: int) -> Image.Image:
     image.load()  # First, because the TIFF reader turns the image itself and drops the tag.
-    turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    turn = _UPRIGHT.get(read_exif(image).get(ExifTags.Base.Orientation, 1))
     if image.mode == "F":
-        raise UnreadableImage(
-            "floating-point pixels have no fixed range; save it with 8 or 16 bits"
-        )
+        raise UnreadableImage("floating-point pixels have no fixed range; save as 8 or 16 bits")
     if image.mode.startswith("I"):
         # Pillow's own conversion clips 16-bit values to white.
         deep = np.asarray(image).astype(np.int32).clip(0, 65535)
-        image = Image.fromarray(((deep + 128) // 257).astype(np.uint8))
+        is_8_bit = image.mode == "I" and deep.max() < 256  # Plain integers state no depth.
+        image = Image.fromarray((deep if is_8_bit else (deep + 128) // 257).astype(np.uint8))
     if image.mode == "P":
         image = image.convert("RGBA")
     if image.mode != "RGB":
         image = image.convert("RGB")
-    return image if turn is None else image.transpose(turn)
+    if turn is not None:
+        image = image.transpose(turn)
+    return image.reduce(shrink) if shrink > 1 else image
 
 
 def _square(image: Image.Image, size: int, resize: str) -> Pixels:

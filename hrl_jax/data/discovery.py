@@ -1,4 +1,4 @@
-"""Decides what a folder, a zip or a table holds: which tables give labels, and which add to them."""
+"""What a folder, a zip or a table holds: which tables give labels, and which add to them."""
 
 import re
 from dataclasses import replace
@@ -9,9 +9,9 @@ from hrl_jax.data.entries import Part, split_mentioned
 from hrl_jax.data.folders import read_folders
 from hrl_jax.data.labelled import Sheet, add_sheet, read_sheet
 from hrl_jax.data.layouts import recognise
-from hrl_jax.data.listing import IMAGE_SUFFIXES, Listing, list_source
+from hrl_jax.data.listing import IMAGE_SUFFIXES, Listing, is_image, list_source
 from hrl_jax.data.options import ReadOptions
-from hrl_jax.data.tables import IMAGE_COLUMNS, Table, read_table
+from hrl_jax.data.tables import IMAGE_COLUMNS, Table, column_key, read_table
 from hrl_jax.errors import UserError, some, suggest
 
 
@@ -33,9 +33,18 @@ def read_folder(root: Path, options: ReadOptions, *, images: bool, labels: bool)
     folders = read_folders(listing, options.group_columns)
     files = _image_listing(options) or listing if images else None
     usable = [sheet for sheet in sheets if sheet.image and not sheet.pairs]
+    if _has_classes(folders):
+        usable = [sheet for sheet in usable if _is_about(sheet, listing)]
     chosen = [] if options.label == "folder" else _label_sheets(usable, folders, options, labels)
     if faults and not any(sheet.layout for sheet in chosen) and options.label != "folder":
         raise UserError(f"{faults[0]} If it is not part of the data, move it out of {root}.")
+
+    if not chosen and labels and options.label != "folder":
+        # Falling back on the folders would pass over a table that is plainly about the images.
+        for sheet in sheets:
+            cells = (cell for row in sheet.table.rows[:20] for cell in row)
+            if not sheet.image and not sheet.pairs and any(map(is_image, cells)):
+                raise _no_image_column(sheet.table, options)
 
     if chosen:
         parts = [read_sheet(sheet, files, options) for sheet in chosen]
@@ -45,6 +54,10 @@ def read_folder(root: Path, options: ReadOptions, *, images: bool, labels: bool)
             parts[0].notes.append(
                 f"{len(unlisted):,} images are in no table's rows: {some(unlisted, 3)}."
             )
+    elif labels and options.image_column and not usable:
+        raise NoSuchColumn(
+            f"--image_column: no table in {root} has a column {options.image_column!r}."
+        )
     elif labels and not any(entry.label for entry in folders.entries):
         raise _nothing_labelled(root, listing, sheets, options)
     else:
@@ -76,6 +89,10 @@ def read_file(path: Path, options: ReadOptions, *, images: bool, labels: bool) -
     return [part]
 
 
+def _has_classes(folders: Part) -> bool:
+    return len({entry.label for entry in folders.entries} - {""}) > 1
+
+
 def _name(file: object) -> str:
     return str(file).replace("\\", "/").rpartition("/")[2]
 
@@ -100,14 +117,30 @@ def _sheet(path: str, table: Table, listing: Listing | None, options: ReadOption
         image = image or table.find(layout.image_column)
     elif not options.image_column:
         image = columns.image_column(table, listing)
+    if image and column_key(image) not in IMAGE_COLUMNS and _names_an_image(image, listing):
+        raise UserError(
+            f"{table.path} has no header: its first row names the image {image}. Add a first row "
+            "that names the columns, such as image,label."
+        )
     return Sheet(path, table, layout, image)
+
+
+def _names_an_image(cell: str, listing: Listing | None) -> bool:
+    return bool(
+        is_image(cell) or columns.ISIC_ID.fullmatch(cell) or (listing and listing.find(cell))
+    )
+
+
+def _is_about(sheet: Sheet, listing: Listing) -> bool:
+    """Whether any row names an image. A list of classes, with its own `id` column, does not."""
+    return any(_names_an_image(cell, listing) for cell in sheet.table.column(sheet.image or ""))
 
 
 def _label_sheets(
     sheets: list[Sheet], folders: Part, options: ReadOptions, labels: bool
 ) -> list[Sheet]:
     """The tables that give labels, by the strongest evidence that any table has."""
-    has_class_folders = len({entry.label for entry in folders.entries} - {""}) > 1
+    has_class_folders = _has_classes(folders)
     tests = [
         lambda sheet: (
             options.label and sheet.table.find(columns.names_in(sheet.table, options.label)[0])
@@ -124,7 +157,7 @@ def _label_sheets(
     if not found:
         if options.label and has_class_folders and not sheets:
             raise NoSuchColumn(
-                f"--label={options.label}: {folders.name} has no table, so its folders are the labels."
+                f"--label: {folders.name} has no table, so its folders are the labels."
             )
         return []
     splits = [split_mentioned(sheet.path) for sheet in found]

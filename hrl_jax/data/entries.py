@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from hrl_jax.data.catalog import ImageFile
+from hrl_jax.data.classes import plain_key
 
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -38,7 +39,7 @@ class Part:
 
 def split_named(text: str) -> str:
     """The split that a cell or a folder's name is, such as `Val` or `test_set`; else ""."""
-    words = [word for word in re.split(r"[\s_\-]+", text.casefold()) if word not in _FILLER_WORDS]
+    words = [word for word in re.split(r"[\s.]+|-", plain_key(text)) if word not in _FILLER_WORDS]
     return _SPLIT_WORDS.get("".join(words), "")
 
 

@@ -1,10 +1,9 @@
 """A folder for each class, with or without train, validation and test folders."""
 
-import os
 import re
 
 from hrl_jax.data.entries import Entry, Part, split_named
-from hrl_jax.data.listing import Listing
+from hrl_jax.data.listing import Listing, common_start
 
 # How downloads divide their images. Taken for classes, they would train to a meaningless score.
 _NOT_A_CLASS = re.compile(r"(.*[\W_])?(part[\W_]?\d+|images?|imgs?|masks?|input)", re.IGNORECASE)
@@ -26,7 +25,7 @@ def read_folders(listing: Listing, group_columns: str = "") -> Part:
     # picture that lies in one of them make it a class.
     above = {tuple(names[:depth]) for names in inner.values() for depth in range(len(names))}
     deepest = [names for names in inner.values() if names and tuple(names) not in above]
-    wrappers = len(os.path.commonprefix(deepest))  # noqa: RUF071
+    wrappers = len(common_start(deepest))
     depth = min(wrappers, max(map(len, deepest), default=1) - 1)
     labels = {folder: "".join(names[depth : depth + 1]) for folder, names in inner.items()}
     if all(_NOT_A_CLASS.fullmatch(label) for label in labels.values() if label):

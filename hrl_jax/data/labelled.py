@@ -55,8 +55,9 @@ def read_sheet(sheet: Sheet, listing: Listing | None, options: ReadOptions) -> P
     if not ids:
         raise UserError(f"{table.path} has a header but no rows.")
     labels = columns.read_labels(table, sheet.labels, layout) if sheet.labels else [""] * len(ids)
-    splits = columns.read_splits(table) or [split_mentioned(sheet.path)] * len(ids)
-    entries = [Entry(i, None, *rest) for i, *rest in zip(ids, labels, splits, strict=True)]  # type: ignore[arg-type]
+    splits = _splits(sheet)
+    rows = zip(ids, labels, splits, strict=True)
+    entries = [Entry(image, None, label, split) for image, label, split in rows]
     if nameless := [row for row, entry in enumerate(entries) if entry.label and not entry.id]:
         raise UserError(
             f"{table.where(nameless)}: {sheet.image} is blank. Fill it in, or remove the row."
@@ -70,7 +71,7 @@ def read_sheet(sheet: Sheet, listing: Listing | None, options: ReadOptions) -> P
         layout.licence if layout else "",
         sheet.labels if len(sheet.labels) > 1 else (),
     )
-    if layout is LAYOUTS["archive"] and not options.label:
+    if layout is LAYOUTS["archive"] and sheet.labels and not options.label:
         part.notes.append("--label=diagnosis_2 or diagnosis_3 gives finer classes.")
     _annotate(part, sheet, [[entry] for entry in entries], options)
     if listing is not None:
@@ -97,11 +98,13 @@ def add_sheet(part: Part, sheet: Sheet, options: ReadOptions) -> None:
         matches = [by_name.get(identity(image), []) for image in sheet.table.column(sheet.image)]
         if any(matches):
             _annotate(part, sheet, matches, options)
-            for entries, split in zip(
-                matches, columns.read_splits(sheet.table) or (), strict=False
-            ):
+            for entries, split in zip(matches, _splits(sheet), strict=True):
                 for entry in entries:
                     entry.split = entry.split or split
+
+
+def _splits(sheet: Sheet) -> list[str]:
+    return columns.read_splits(sheet.table) or [split_mentioned(sheet.path)] * len(sheet.table.rows)
 
 
 def _annotate(
@@ -128,11 +131,11 @@ def _attach_files(entries: list[Entry], sheet: Sheet, listing: Listing) -> None:
     missing, ambiguous = [], {}
     folder_splits = []
     for row, entry in enumerate(entries):
-        found = _narrow(listing.find(entry.id), entry, sheet.path) if entry.id else []
-        folder_splits.append(split_of_path(found[0]) if found else "")
-        entry.file = _outside(entry.id, listing, found) or (
-            listing.images[found[0]] if found else None
-        )
+        entry.file, found = _outside(entry.id, listing), []
+        if entry.file is None and entry.id:
+            found = _narrow(listing.find(entry.id), entry, sheet.path)
+            entry.file = listing.images[found[0]] if found else None
+        folder_splits.append(split_of_path(found[0] if found else ""))
         if entry.file is None:
             if entry.id and entry.id != _WITHDRAWN and (entry.label or not sheet.labels):
                 missing.append(row)
@@ -161,17 +164,13 @@ def _attach_files(entries: list[Entry], sheet: Sheet, listing: Listing) -> None:
             entry.split = split
 
 
-def _outside(name: str, listing: Listing, found: list[str]) -> ImageFile | None:
+def _outside(name: str, listing: Listing) -> ImageFile | None:
     """The image at a path that leads out of the listed folder, such as ../images/a.jpg."""
-    if not is_image(name) or not listing.root.is_dir():
-        return None
     name = name.replace("\\", "/")
-    if found and not name.startswith(("../", "/")):
-        return None
-    path = Path(os.path.normpath(listing.root.resolve() / name))
-    if os.path.isfile(path):  # noqa: PTH113  Unlike Path.is_file, it takes a name that is too long.
-        found.clear()
-        return path
+    if is_image(name) and name.startswith(("../", "/")) and listing.root.is_dir():
+        path = os.path.normpath(listing.root.resolve() / name)
+        # Unlike Path.is_file on Python 3.12, this takes a name that is too long.
+        return Path(path) if os.path.isfile(path) else None  # noqa: PTH113
     return None
 
 
@@ -191,9 +190,10 @@ def _narrow(found: list[str], entry: Entry, table_path: str) -> list[str]:
 
 def _are_copies(paths: list[str], listing: Listing) -> bool:
     # Kaggle's HAM10000 has each folder in two letter cases. Those need no reading.
-    if len({(path.casefold(), path.rpartition("/")[2]) for path in paths}) == 1:
+    if identity(paths[0]) != paths[0] and len({path.casefold() for path in paths}) == 1:
         return True
-    return len({listing.images[path].read_bytes() for path in paths}) == 1
+    first = listing.images[paths[0]].read_bytes()
+    return all(listing.images[path].read_bytes() == first for path in paths[1:])
 
 
 def _without_repeats(entries: list[Entry], table: Table) -> list[Entry]:
@@ -216,6 +216,7 @@ def _without_repeats(entries: list[Entry], table: Table) -> list[Entry]:
     if conflicts:
         names = dict.fromkeys(entries[row].id for row in conflicts)
         raise UserError(
-            f"{table.where(conflicts)}: one image has two labels: {some(names)}. Keep one row for each."
+            f"{table.where(conflicts)}: one image has two labels: {some(names)}. "
+            "Keep one row for each."
         )
     return kept

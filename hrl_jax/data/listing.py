@@ -7,9 +7,10 @@ import unicodedata
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 
 from hrl_jax.data.catalog import ImageFile
@@ -68,32 +69,49 @@ class Listing:
 
     def find(self, name: str) -> list[str]:
         """The images that a table's cell may mean: those with the longest ending in common."""
-        wanted = _fold(name).replace("\\", "/").split("/")
-        stem = image_stem(wanted[-1])
-        found = self._by_stem.get(stem) or self._by_loose_stem.get(_loosen(stem), [])
+        *folders, file = _fold(name).replace("\\", "/").split("/")
+        stem = image_stem(file)
+        # A folder that does not exist here is the table's author's. One that does must match.
+        folder = folders[-1] if folders and folders[-1] in self._folders else None
+        if folders and name in self.images:
+            return [name]
+        found = self._index.get((folder, stem)) or self._loose_index.get(
+            (folder, _loosen(stem)), []
+        )
 
-        def likeness(path: str) -> tuple[bool, int, bool, bool]:
-            parts = _fold(path).split("/")
-            shared = os.path.commonprefix([parts[-2::-1], wanted[-2::-1]])  # noqa: RUF071
-            whole = len(wanted) > 1 and parts[:-1] == wanted[:-1]
-            return path == name and len(wanted) > 1, len(shared), whole, parts[-1] == wanted[-1]
+        def likeness(path: str) -> tuple[int, bool, bool]:
+            *own_folders, own_file = _fold(path).split("/")
+            shared = len(common_start([own_folders[::-1], folders[::-1]]))
+            return shared, bool(folders) and own_folders == folders, own_file == file
 
         best = max(map(likeness, found)) if len(found) > 1 else None
         return [path for path in found if best is None or likeness(path) == best]
 
     @cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
-        paths = defaultdict(list)
+    def _folders(self) -> set[str | None]:
+        return {folder for folder, _ in self._index}
+
+    @cached_property
+    def _index(self) -> dict[tuple[str | None, str], list[str]]:
+        """Paths by their folder's name and their stem, and under None by the stem alone."""
+        paths: dict[tuple[str | None, str], list[str]] = defaultdict(list)
         for path in self.images:
-            paths[image_stem(_fold(path.rpartition("/")[2]))].append(path)
+            *folders, file = _fold(path).split("/")
+            for folder in (None, *folders[-1:]):
+                paths[folder, image_stem(file)].append(path)
         return paths
 
     @cached_property
-    def _by_loose_stem(self) -> dict[str, list[str]]:
+    def _loose_index(self) -> dict[tuple[str | None, str], list[str]]:
         paths = defaultdict(list)
-        for stem, found in self._by_stem.items():
-            paths[_loosen(stem)] += found
+        for (folder, stem), found in self._index.items():
+            paths[folder, _loosen(stem)] += found
         return paths
+
+
+def common_start(paths: Sequence[list[str]]) -> list[str]:
+    levels = takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))
+    return [names[0] for names in levels]
 
 
 def is_image(name: str) -> bool:
@@ -104,13 +122,14 @@ def image_stem(name: str) -> str:
     return name.rpartition(".")[0] if is_image(name) else name
 
 
-def list_source(root: Path, depth: int = 64) -> Listing:
-    """Zips inside count as folders, unless there are images beside them: then they were unpacked."""
-    files = dict(_walk(root, "", (), depth) if root.is_dir() else _members(root))
-    if depth > 1 and not any(map(_is_photograph, files)):
-        for path in [path for path in files if path.lower().endswith(".zip")]:
-            inner = _members(_on_disk(files[path]))
-            files |= {posixpath.join(path[:-4], name): member for name, member in inner}
+def list_source(root: Path) -> Listing:
+    """Zips inside count as folders, unless images beside them show that they were unpacked."""
+    files = dict(_walk(root, "", ()) if root.is_dir() else _members(root))
+    unpacked = any(map(_is_photograph, files))
+    for path in list(files):
+        if path.lower().endswith("groundtruth.zip" if unpacked else ".zip"):
+            for name, member in _members(_on_disk(files[path])):
+                files.setdefault(f"{path[:-4]}/{name}", member)
     listing = Listing(root)
     for path in sorted(files):
         name = path.rpartition("/")[2].lower()
@@ -139,11 +158,9 @@ def _loosen(stem: str) -> str:
     return stem.lstrip("0") if stem.isdecimal() else stem
 
 
-def _walk(
-    folder: Path, prefix: str, above: tuple[Path, ...], depth: int
-) -> Iterator[tuple[str, ImageFile]]:
+def _walk(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[tuple[str, ImageFile]]:
     real = folder.resolve()
-    if real in above or not depth:
+    if real in above:  # A link that leads back up.
         return
     with os.scandir(folder) as scan:
         entries = [entry for entry in scan if not _is_hidden(entry.name)]
@@ -153,7 +170,7 @@ def _walk(
     for entry in entries:
         name = unicodedata.normalize("NFC", entry.name)
         if entry.is_dir():
-            yield from _walk(folder / entry.name, f"{prefix}{name}/", (*above, real), depth - 1)
+            yield from _walk(folder / entry.name, f"{prefix}{name}/", (*above, real))
         else:
             # Bytes that are not UTF-8 cannot be written into a table as they are.
             yield (prefix + name).encode(errors="backslashreplace").decode(), folder / entry.name
@@ -182,7 +199,7 @@ def _members(path: Path) -> Iterator[tuple[str, ImageFile]]:
 
 
 def _on_disk(file: ImageFile) -> Path:
-    """A zip inside a zip is copied into the cache, under a name of our own, to be read at random."""
+    """A zip inside a zip is copied into the cache, under our own name, to be read at random."""
     if not isinstance(file, Member):
         return Path(str(file))
     path = cache_folder("zips") / f"{fingerprint(file.stamp)}.zip"

@@ -19,7 +19,7 @@ from hrl_jax.data.options import ReadOptions
 from hrl_jax.data.tables import column_key
 from hrl_jax.errors import UserError, some, suggest
 
-__all__ = ["ReadOptions", "class_key", "list_images", "read_catalog"]
+__all__ = ["ReadOptions", "class_key", "list_images", "read_catalog", "source_names"]
 
 _NO_OPTIONS = ReadOptions()
 _Given = str | os.PathLike[str]
@@ -33,7 +33,7 @@ def read_catalog(
     need_images: bool = True,
 ) -> Catalog:
     """The labelled images of all sources. Without `need_images`, only tables are read."""
-    main, tests = _names(sources), _names(test_sources)
+    main, tests = source_names(sources), source_names(test_sources)
     if not main:
         raise UserError("no data was given. Add --data=FOLDER, or try --data=synthetic.")
     read = _read_all([*main, *tests], options, need_images)
@@ -62,12 +62,12 @@ def list_images(
     entries = [entry for entry in merge_repeats(parts, []) if entry.file is not None]
     if not entries:
         raise UserError(f"{source} holds no images.")
-    for note in (note for part in parts for note in part.notes if "--label" not in note):
+    for note in (note for part in parts for note in part.notes):
         say(f"Note: {note}")
     return np.array([e.id for e in entries]), np.fromiter((e.file for e in entries), object)
 
 
-def _names(given: _Given | Sequence[_Given]) -> list[str]:
+def source_names(given: _Given | Sequence[_Given]) -> list[str]:
     listed = [given] if isinstance(given, str | os.PathLike) else given
     return list(dict.fromkeys(filter(None, map(os.fspath, listed))))
 

@@ -195,8 +195,8 @@ def _describe(data: bytes) -> _Facts:
     with decoding.opened(data) as image:
         width, height = image.size
         # Pillow decodes a whole PNG to look for late EXIF, so only the header's is read.
-        exif = image.getexif() if image.format != "PNG" or "exif" in image.info else None
-        details = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)} if exif else {}
+        skip = image.format == "PNG" and "exif" not in image.info
+        details = {} if skip else decoding.read_exif(image)
         if details.get(tags.Orientation) in (5, 6, 7, 8) and image.format != "TIFF":
             width, height = height, width
 

@@ -80,6 +80,7 @@ def column_key(name: str) -> str:
 
 def parse_number(cell: str) -> float | None:
     """Reads 0.25, 0,25 and 25%. No column here reaches a thousand, so a comma is decimal."""
+    cell = unicodedata.normalize("NFKC", cell)
     digits = cell.removesuffix("%").rstrip().replace("\N{MINUS SIGN}", "-")
     if not _NUMBER.fullmatch(digits):
         return None
