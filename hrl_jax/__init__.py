@@ -8,6 +8,16 @@ __version__ = "0.1.0"
 # Resolved on first use, so that `hrl --help` never imports JAX.
 _PUBLIC = {
     "UserError": "hrl_jax.errors",
+    "compare": "hrl_jax.pipeline.compare",
+    "evaluate": "hrl_jax.pipeline.evaluate",
+    "export": "hrl_jax.pipeline.export",
+    "load": "hrl_jax.inference.classifier",
+    "predict": "hrl_jax.pipeline.predict",
+    "train": "hrl_jax.pipeline.train",
+    "load_config": "hrl_jax.pipeline.config",
+    "GaborBank": "hrl_jax.imaging.gabor",
+    "Sampler": "hrl_jax.data.sampling",
+    "SPIL": "hrl_jax.spil.estimator",
 }
 __all__ = list(_PUBLIC)
 

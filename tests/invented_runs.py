@@ -74,6 +74,7 @@ def invent_run(folder, catalog, skill=1.5, epochs=3, model=None, **splitting):
     picture = np.random.default_rng(0).integers(256, size=(224, 224, 3), dtype=np.uint8)
     model = model or SimpleNamespace(
         description="an invented model",
+        classes=final.classes,
         temperature=1.0,
         class_prior=[1 / len(final.classes)] * len(final.classes),
         overlays=lambda files, classes: [(picture, picture)] * len(files),

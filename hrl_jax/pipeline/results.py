@@ -14,9 +14,10 @@ from jaxtyping import Float, UInt8
 from hrl_jax.data.catalog import Catalog
 from hrl_jax.data.splits import Split
 from hrl_jax.data.tables import parse_number, read_table
-from hrl_jax.files import write_json
+from hrl_jax.files import write_json, write_text
 from hrl_jax.pipeline.predictions import as_written, write_predictions
 from hrl_jax.report import text
+from hrl_jax.report.card import CARD, model_card
 from hrl_jax.report.run import Confusing, Mistake, RunReport, write_report
 from hrl_jax.scoring.assessment import assess
 from hrl_jax.scoring.curves import choose_thresholds
@@ -40,7 +41,7 @@ def write_results(
     seconds: Mapping[str, float],
     command: str,
 ) -> dict[str, Any]:
-    """Writes `predictions/`, the reports, `figures/` and, last of all, `metrics.json`.
+    """Writes `predictions/`, the reports, `figures/`, the model card and, last, `metrics.json`.
 
     `probabilities` are calibrated, by split, in the order of `split.catalog`. `split.rows` index
     `pixels`.
@@ -58,7 +59,7 @@ def write_results(
         "leaky": split.leaky,
         "temperature": float(model.temperature),
         "class_prior": [float(share) for share in model.class_prior],
-        "data": {"layout": catalog.layout, "licence": catalog.licence},
+        "data": {"layout": catalog.layout, "licence": catalog.licence, "images": len(catalog)},
     }
     for name, part in parts.items():
         rows = zip(part.ids, written[name], strict=True)
@@ -84,6 +85,7 @@ def write_results(
         config=json.loads((run / "config.json").read_bytes()),
     )
     write_report(run, report)
+    write_text(run / "model" / CARD, model_card(model, metrics))
     write_json(run / "metrics.json", metrics)
     return metrics
 

@@ -33,7 +33,7 @@ class Mistake:
     predicted: str
     probability: float
     pixels: Pixels
-    overlay: Pixels | None  # None where the model has no Grad-CAM.
+    overlay: Pixels
 
 
 @dataclass(frozen=True)

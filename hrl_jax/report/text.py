@@ -3,8 +3,10 @@
 import re
 import textwrap
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
+import numpy as np
 from rich.cells import cell_len
 
 from hrl_jax.scoring.metrics import CLASS_TITLES, TITLES, Scores
@@ -15,6 +17,7 @@ LEAKY = (
     "Leaky: the model trained on these images, or on others of the same lesions or patients. "
     "The scores overstate how it does on new ones."
 )
+_MOST_CLASS_COLUMNS = 10
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{sign: f"{{{sign}}}" for sign in "[]*"},  # A row break would take these as its own.
@@ -57,14 +60,32 @@ def frequencies(classes: Sequence[str], shares: Sequence[float]) -> str:
 
 
 def plain_table(rows: Table) -> str:
-    rows = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)
-        ).rstrip()
-        for row in rows
-    )
+    widths = [_width(column) for column in zip(*rows, strict=True)]
+    return "\n".join(_line(row, widths) for row in rows)
+
+
+def prediction_lines(
+    ids: Iterable[str], classes: Sequence[str], rows: Iterable[tuple[str, np.ndarray]]
+) -> Iterator[str]:
+    """A table that can be printed while its rows are still being computed."""
+    listed = classes if len(classes) <= _MOST_CLASS_COLUMNS else []
+    header = ["Image", "Prediction", *(listed or ["Most probable classes"])]
+    widths = [_width(chain(header[:1], ids)), _width([header[1], *classes])]
+    widths += [_width([title, "0.000"]) for title in header[2:]]
+    yield _line(header, widths)
+    for name, row in rows:
+        order = np.argsort(-row)
+        best = [", ".join(f"{classes[column]} {row[column]:.3f}" for column in order[:3])]
+        yield _line([name, classes[order[0]], *(map(figure, row) if listed else best)], widths)
+
+
+def _width(cells: Iterable[str]) -> int:
+    return max(cell_len(printable(cell)) for cell in cells)
+
+
+def _line(cells: Sequence[str], widths: Sequence[int]) -> str:
+    pairs = zip(map(printable, cells), widths, strict=True)
+    return "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in pairs).rstrip()
 
 
 def markdown_text(text: str) -> str:

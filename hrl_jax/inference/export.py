@@ -1,0 +1,72 @@
+"""A model in forms that run without this package: StableHLO, and timm's safetensors."""
+
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from hrl_jax import devices
+from hrl_jax.files import write_json
+from hrl_jax.inference.forward import Forward
+from hrl_jax.inference.members import FineTuned
+from hrl_jax.inference.model import Member, Model, write_arrays
+from hrl_jax.models.backbones import find_backbone
+from hrl_jax.models.network import HEAD_BIAS, HEAD_WEIGHT
+from hrl_jax.models.weights import to_timm
+
+_TIMM_CROP_MODES = {"squash": "squash", "crop": "center", "pad": "border"}
+
+
+def stablehlo(model: Model) -> bytes:
+    """For `jax.export.deserialize`: a uint8 batch for each of `model.views` in, probabilities out."""
+
+    def one_image(*views: Array) -> Float[Array, " classes"]:
+        pixels = dict(zip(model.views, views, strict=True))
+        logits = [
+            Forward(m.function, flips=model.test_time_augmentation)(m.weights, pixels[m.view][None])
+            for m in model.members
+        ]
+        return jax.nn.softmax(jnp.concatenate(logits).mean(0) / model.temperature)
+
+    (batch,) = jax.export.symbolic_shape("batch")
+    inputs = [jax.ShapeDtypeStruct((batch, size, size, 3), jnp.uint8) for size, _ in model.views]
+    # Under vmap no layer ever sees the symbolic batch size.
+    function = jax.jit(jax.vmap(one_image))
+    with devices.portable():
+        exported = jax.export.export(function, platforms=("cpu", "cuda", "rocm", "tpu"))(*inputs)
+    return bytes(exported.serialize())
+
+
+def runs_in_timm(member: Member) -> bool:
+    return type(member.function) is FineTuned
+
+
+def write_timm(folder: Path, model: Model, member: Member) -> None:
+    """A folder for `timm.create_model("local-dir:...")`. The temperature goes into the head."""
+    function, weights = member.function, dict(member.weights)
+    backbone = find_backbone(function.backbone)
+    head = {
+        f"{backbone.classifier}.{name}": np.asarray(
+            weights.pop(key) / model.temperature, np.float32
+        )
+        for name, key in (("weight", HEAD_WEIGHT), ("bias", HEAD_BIAS))
+    }
+    folder.mkdir(exist_ok=True)
+    write_arrays(folder / "model.safetensors", to_timm(weights) | head)
+    config = {
+        "architecture": function.backbone,
+        "num_classes": len(model.classes),
+        "label_names": list(model.classes),
+        "pretrained_cfg": {
+            "input_size": [3, function.image_size, function.image_size],
+            "interpolation": "bicubic",
+            "crop_pct": 1.0,
+            "crop_mode": _TIMM_CROP_MODES[function.resize],
+            "mean": list(backbone.mean),
+            "std": list(backbone.deviation),
+            "classifier": backbone.classifier,
+        },
+    }
+    write_json(folder / "config.json", config)

@@ -1,0 +1,108 @@
+"""The model card: what a model is, what it learnt from, how well it does, and how to run it."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import hrl_jax
+from hrl_jax.report import text
+
+if TYPE_CHECKING:
+    from hrl_jax.inference.model import Model
+
+CARD = "README.md"
+_RESIZES = {
+    "squash": "resize the whole frame to {0} × {0}",
+    "crop": "cut out the largest centred square and resize it to {0} × {0}",
+    "pad": "fit the frame inside {0} × {0}, centred on black",
+}
+
+
+def model_card(model: "Model", metrics: Mapping[str, Any] | None) -> str:
+    """Holds no image and no id."""
+    assumed = text.frequencies(model.classes, model.class_prior)
+    parts = [
+        "# Skin-lesion classifier",
+        "**This is a research tool and not a medical device. Do not use it to diagnose or treat "
+        "anyone.** It always names one of its classes, whatever it is shown, and may do much worse "
+        "on other cameras, clinics and skin types than on its own data.",
+        f"The model is {model.description}, trained with hrl-jax {hrl_jax.__version__}. "
+        + text.markdown_text(
+            f"Its classes, in order: {', '.join(model.classes)}. Its probabilities assume {assumed}."
+        ),
+    ]
+    if metrics is None:
+        return "\n\n".join([*parts, "Its data, licence and scores were not recorded.\n"])
+    data = metrics["data"]
+    sets = {name.capitalize(): metrics[name] for name in ("test", "validation") if name in metrics}
+    shown, scores = next(iter(sets.items()))
+    parts += [
+        "## Data and licence",
+        text.markdown_text(f"Data: {data['layout']}; {data['images']:,} images in all."),
+        text.markdown_text(f"Licence of the data: {data['licence'] or 'not stated by the source'}.")
+        + " Its terms, and those of any pretrained weights, may limit the use of this model.",
+        "## Scores",
+        "With 95% intervals from a bootstrap over lesions or patients. Validation chose the model.",
+        *map(text.markdown_text, text.caveats(scores)),
+        text.markdown_table(text.overall_table(sets)),
+        f"On the {shown.lower()} set:",
+        text.markdown_table(text.class_table(scores)),
+        *([text.markdown_table(text.subgroup_table(scores))] if scores["subgroups"] else []),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def usage(model: "Model", timm_folders: Sequence[str]) -> str:
+    """How to run an export. The code takes `images`, a list of upright RGB Pillow images."""
+    preparing = "; then, for the next input, ".join(_RESIZES[r].format(s) for s, r in model.views)
+    resized = {
+        "squash": "image.resize(({0}, {0}), Image.BICUBIC)",
+        "crop": "ImageOps.fit(image, ({0}, {0}), Image.BICUBIC)",
+        "pad": "ImageOps.pad(image, ({0}, {0}), Image.BICUBIC)",
+    }
+    inputs = {
+        view: f"np.stack([{resized[view[1]].format(view[0])} for image in images])"
+        for view in model.views
+    }
+    stablehlo = [
+        "import jax, numpy as np",
+        "from PIL import Image, ImageOps",
+        "",
+        'model = jax.export.deserialize(open("model.stablehlo", "rb").read())',
+        "probabilities = model.call(",
+        *(f"    {pixels}," for pixels in inputs.values()),
+        ")",
+    ]
+    parts = [
+        "## Use",
+        f"Turn each image upright, convert it to RGB, and {preparing}, by bicubic interpolation. "
+        "The code runs in this folder, on `images`, a list of RGB Pillow images. `export.json` "
+        "lists the classes and inputs.",
+        "StableHLO takes uint8 pixels in batches of any size, and needs only `jax` and `flatbuffers`:",
+        _code(stablehlo),
+    ]
+    if timm_folders:
+        flips = "[], [3], [2], [2, 3]" if model.test_time_augmentation else "[]"
+        timm = [
+            "import numpy as np, timm, torch",
+            "from PIL import Image, ImageOps",
+            "",
+            "def logits(folder, pixels):",
+            '    network = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()',
+            '    mean, std = (torch.tensor(network.pretrained_cfg[key]) for key in ("mean", "std"))',
+            "    x = ((torch.from_numpy(pixels) / 255 - mean) / std).permute(0, 3, 1, 2)",
+            "    with torch.no_grad():",
+            f"        return torch.stack([network(x.flip(axes)) for axes in [{flips}]]).mean(0)",
+            "",
+            "probabilities = torch.stack([",
+            *(
+                f'    logits("{folder}", {inputs[member.view]}),'
+                for folder, member in zip(timm_folders, model.members, strict=True)
+            ),
+            "]).mean(0).softmax(1)",
+        ]
+        parts += ["PyTorch with timm gives the same probabilities:", _code(timm)]
+    return "\n\n".join(parts) + "\n"
+
+
+def _code(lines: Sequence[str]) -> str:
+    return "\n".join(["```python", *lines, "```"])
