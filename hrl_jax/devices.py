@@ -2,8 +2,10 @@
 
 import ctypes
 import functools
+import itertools
 import os
 import platform
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -173,6 +175,25 @@ def run_ahead[T](launched: Iterable[T]) -> Iterator[T]:
     yield from waiting
 
 
+def until[T](steps: Iterator[T], seconds: float) -> Iterator[T]:
+    """Takes at least one step, and stops once the time is up: at the same step on every host."""
+    deadline = time.monotonic() + seconds
+    # Hosts must wait for each other to agree, so they ask only now and then.
+    interval = 1 if jax.process_count() == 1 or jax.default_backend() == "cpu" else 100
+    for count, step in enumerate(steps, 1):
+        yield step
+        if count % interval == 0 and as_on_first_host(time.monotonic() > deadline):
+            return
+
+
+def profiled[T](steps: Iterator[T], traced: range, folder: Path) -> Iterator[T]:
+    """The same steps, writing a trace of some of them that XProf opens."""
+    yield from map(jax.block_until_ready, itertools.islice(steps, traced.start))
+    with jax.profiler.trace(folder):
+        yield from map(jax.block_until_ready, itertools.islice(steps, len(traced)))
+    yield from steps
+
+
 def inference_batch_size(image_size: int, images: int) -> int:
     """Small enough for a CPU's cache, large enough to fill an accelerator, and no waste."""
     pixels = 2**19 if jax.default_backend() == "cpu" else 2**24
@@ -248,6 +269,13 @@ def sum_over_hosts(values: Any) -> Any:
     if jax.process_count() == 1:
         return values
     return jax.tree.map(lambda x: x.sum(0), multihost_utils.process_allgather(values))
+
+
+def gather_rows(own: np.ndarray, rows: np.ndarray, length: int) -> np.ndarray:
+    """The whole array of which each host holds the given rows."""
+    whole = np.zeros((length, *own.shape[1:]), own.dtype)
+    whole[rows] = own
+    return sum_over_hosts(whole) if length else whole
 
 
 def as_on_first_host(values: Any) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array, Float, UInt8
 
 from hrl_jax.imaging.gabor import LUMA
 
@@ -31,14 +31,11 @@ class Augmentation:
     hue: float = 0.0  # Turns of the colour wheel, either way.
 
     def __call__(
-        self,
-        images: UInt8[Array, "images size size 3"],
-        rows: Int[Array, " batch"],
-        draws: Float[Array, "batch draws"],
+        self, images: UInt8[Array, "batch size size 3"], draws: Float[Array, "batch draws"]
     ) -> Float[Array, "batch size size 3"]:
-        """A changed copy of `images[rows]`, as a function of `draws` in [0, 1) alone."""
+        """The changed images, as a function of `draws` in [0, 1) alone."""
         signed = 2 * draws.T - 1
-        moved = _resample(images[rows], *self._geometry(signed[:8]))
+        moved = _resample(images, *self._geometry(signed[:8]))
         return self._recolour(moved, signed[8:])
 
     def _geometry(self, signed: Array) -> tuple[Float[Array, "batch 2 2"], Float[Array, "batch 2"]]:

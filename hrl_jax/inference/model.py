@@ -98,6 +98,7 @@ class Model:
         self,
         pixels: Mapping[View, UInt8[np.ndarray, "images size size 3"]],
         rows: Int[np.ndarray, " rows"],
+        precision: str = "float32",
     ) -> Float[np.ndarray, "rows classes"]:
         size, logits = self.batch_size(len(rows)), [np.zeros((0, len(self.classes)))]
         batches = (
@@ -105,7 +106,7 @@ class Model:
             for start in range(0, len(rows), size)
         )
         with progress("Predicting", len(rows)) as advance:
-            for values in self.logits(batches, size):
+            for values in self.logits(batches, size, precision):
                 logits.append(values)
                 advance(len(values))
         return np.concatenate(logits)

@@ -1,6 +1,7 @@
 """A backbone's starting weights: from Hugging Face, from a file, or random on request."""
 
 import functools
+import hashlib
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -92,6 +93,13 @@ def to_timm(weights: Weights) -> dict[str, np.ndarray]:
 
 def timm_name(path: str) -> str:
     return path.replace("/", ".")
+
+
+def weights_digest(weights: Weights) -> str:
+    content = hashlib.sha256()
+    for path in sorted(weights):
+        content.update(np.ascontiguousarray(weights[path]).data)
+    return content.hexdigest()
 
 
 def frozen_paths(name: str, stages: int) -> list[str]:

@@ -1,6 +1,5 @@
 """S-PIL's input, equation 9 of the HRL paper: frozen network features beside Gabor features."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
@@ -17,6 +16,7 @@ from hrl_jax.imaging.gabor import GaborBank
 from hrl_jax.models.kernels.pooling import spatial_mean
 from hrl_jax.models.layers import Features
 from hrl_jax.models.network import Pixels, Weights, frozen_features
+from hrl_jax.models.weights import weights_digest
 
 _VERSION = 1  # Part of the cache key: raise it when the same settings give other numbers.
 
@@ -57,11 +57,9 @@ def describe(
     descriptor: Descriptor, weights: Weights, store: ImageStore, rows: Int[np.ndarray, " rows"]
 ) -> Float[np.ndarray, "rows n"]:
     """The descriptors of some of a store's images, computed once and then memory-mapped."""
-    content = hashlib.sha256(np.ascontiguousarray(rows, np.int64))
-    for name in sorted(weights):
-        content.update(np.ascontiguousarray(weights[name]))
+    content = store.key, rows.tolist(), weights_digest(weights)
     arithmetic = jnp.dtype(devices.compute_dtype(descriptor.precision)).name, jax.default_backend()
-    key = fingerprint(_VERSION, asdict(descriptor), arithmetic, store.key, content.hexdigest())
+    key = fingerprint(_VERSION, asdict(descriptor), arithmetic, content)
     path = cache_folder("descriptors") / f"{key}.npy"
     if not path.exists():
         with (

@@ -121,6 +121,15 @@ def fit_ridge(
     return RidgeFit(network, float(ridges[best]), *scores[:, best].copy())
 
 
+def class_shares(
+    labels: Int[np.ndarray, " images"], classes: int, options: RidgeOptions
+) -> Float[np.ndarray, " classes"]:
+    """Each class's share of the weight in the solve: the frequencies that the scores assume."""
+    counts = np.maximum(np.bincount(labels, minlength=classes), 0.5)
+    shares = counts ** (1 - options.class_weight_power)
+    return shares / shares.sum()
+
+
 def _pack(groups: Int[np.ndarray, " images"]) -> list[Int[np.ndarray, " rows"]]:
     """Blocks of whole groups. A group larger than a block is held out a block at a time."""
     order = np.argsort(groups, kind="stable")

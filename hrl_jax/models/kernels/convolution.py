@@ -61,7 +61,7 @@ def _product(x: Images, kernel: Kernel, stride: int, padding: Padding) -> Images
 
 
 def _forward(x: Images, kernel: Kernel, stride: int, padding: Padding) -> Images:
-    if kernel.shape[:2] == (1, 1) and E("DOT", 1) or kernel.shape[2] >= E("FP", 9999):
+    if (kernel.shape[:2] == (1, 1) and E("DOT", 1)) or kernel.shape[2] >= E("FP", 9999):
         return _product(x, kernel, stride, padding)
     return _plain(x, kernel, stride, padding)
 

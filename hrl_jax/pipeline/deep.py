@@ -1,0 +1,109 @@
+"""The stage with gradient steps: fine-tuning the network on the 2:1 stream."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+from ml_collections import ConfigDict
+
+from hrl_jax import devices
+from hrl_jax.data.sampling import Sampler
+from hrl_jax.imaging.augmentation import Augmentation
+from hrl_jax.inference.members import FineTuned
+from hrl_jax.inference.model import Member, Model
+from hrl_jax.models.network import Weights
+from hrl_jax.models.weights import frozen_paths
+from hrl_jax.pipeline.dataset import Dataset
+from hrl_jax.pipeline.run_folder import RunFolder
+from hrl_jax.scoring.calibration import prior_weights, softmax
+from hrl_jax.scoring.metrics import score
+from hrl_jax.training.feed import Examples, Feed
+from hrl_jax.training.loop import Recipe, Trainer, fit, stream_frequencies
+from hrl_jax.training.optimizers import Optimizer
+
+
+def make_recipe(config: ConfigDict) -> Recipe:
+    train = config.train
+    optimizer = Optimizer(
+        train.optimizer,
+        train.learning_rate,
+        train.schedule,
+        train.warmup,
+        train.momentum,
+        train.weight_decay,
+    )
+    return Recipe(
+        backbone=config.model.name,
+        epochs=train.epochs,
+        patience=train.patience,
+        optimizer=optimizer,
+        augmentation=Augmentation(**config.augment),
+        frozen_paths=frozen_paths(config.model.name, config.model.frozen_stages),
+        class_correction=train.class_correction,
+        precision=config.precision,
+        checkpoint_seconds=train.checkpoint_seconds,
+    )
+
+
+def make_feed(config: ConfigDict, dataset: Dataset, confusing: list[str]) -> Feed:
+    catalog = dataset.split.catalog
+    training = catalog.splits == "train"
+    pixels = dataset.stores[config.data.image_size, config.data.resize].pixels
+    examples = Examples(pixels, dataset.split.rows[training], catalog.labels[training])
+    repeated = np.flatnonzero(np.isin(catalog.ids[training], confusing))
+    sampler = Sampler(len(examples.rows), repeated, config.spil.repeat, config.seed)
+    resident = {"resident": True, "streamed": False}.get(config.train.images)
+    return Feed(examples, sampler, config.train.batch_size, config.train.accumulation, resident)
+
+
+def fine_tune(
+    config: ConfigDict, dataset: Dataset, trainer: Trainer, run: RunFolder, profile: Path | None
+) -> Model:
+    """The model of the epoch that scored best on validation, not yet calibrated."""
+    catalog = dataset.split.catalog
+    classes, labels = catalog.classes, catalog.labels[catalog.splits == "validation"]
+    prior = stream_frequencies(trainer.feed, len(classes))
+    if config.train.class_correction:
+        prior = np.full(len(classes), 1 / len(classes))
+    function = FineTuned(config.model.name, config.data.image_size, config.data.resize)
+
+    def as_model(weights: Weights) -> Model:
+        return Model(classes, (Member(function, weights),), tuple(prior.tolist()))
+
+    def validate(weights: Weights) -> dict[str, Any]:
+        if not len(labels):
+            return {}
+        logits = split_logits(as_model(weights), dataset, "validation", config.precision)
+        return _validation_columns(logits, labels, classes, prior)
+
+    with run.history() as record:
+        return as_model(fit(trainer, run.path / "checkpoints", validate, record, profile))
+
+
+def split_logits(
+    model: Model, dataset: Dataset, split: str, precision: str = "float32"
+) -> Float[np.ndarray, "images classes"]:
+    """Each host predicts its share, and all get the whole."""
+    rows = dataset.split.rows[dataset.split.catalog.splits == split]
+    own = devices.host_share(np.arange(len(rows)))
+    logits = np.zeros((0, len(model.classes)), np.float32)
+    if len(own):
+        views = {view: store.pixels for view, store in dataset.stores.items()}
+        logits = model.logits_of_rows(views, rows[own], precision=precision)
+    return devices.gather_rows(logits, own, len(rows))
+
+
+def _validation_columns(
+    logits: np.ndarray, labels: Int[np.ndarray, " n"], classes: tuple[str, ...], prior: np.ndarray
+) -> dict[str, Any]:
+    if not np.isfinite(logits).all():
+        raise FloatingPointError
+    probabilities = softmax(logits.astype(float))
+    scores = score(labels, probabilities, classes)
+    surprise = -np.log(np.maximum(probabilities[np.arange(len(labels)), labels], 1e-12))
+    return {
+        "validation_loss": float(np.average(surprise, weights=prior_weights(labels, prior))),
+        "validation_balanced_accuracy": scores["balanced_accuracy"],
+        "validation_mean_auc": scores["mean_auc"],
+    }

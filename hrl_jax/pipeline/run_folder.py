@@ -1,0 +1,212 @@
+"""A run folder while it is being written, and whether a command may go on in it."""
+
+import importlib.metadata
+import json
+import platform
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+from ml_collections import ConfigDict
+
+import hrl_jax
+from hrl_jax import devices
+from hrl_jax.data.splits import Split
+from hrl_jax.data.tables import read_table, write_table
+from hrl_jax.errors import UserError, some
+from hrl_jax.files import fingerprint, write_json
+from hrl_jax.pipeline.config import flatten
+from hrl_jax.pipeline.finished import FinishedRun
+
+FORMAT = 1
+
+_RUN_FILES = (
+    *("config.json", "split.csv", "confusing.csv", "history.csv", "metrics.json"),
+    *("report.html", "predictions", "model", "checkpoints", "figures"),
+)
+_SPLIT_COLUMNS = ("image", "label", "group", "split", "digest")
+_HISTORY_COLUMNS = ("epoch", "images", "seconds", "train_loss")
+_FREE_KEYS = {"train.accumulation", "train.images", "train.checkpoint_seconds", "data.image_folder"}
+_LENGTH_KEYS = {"train.epochs", "train.patience"}
+_LIBRARIES = {"jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "pillow"}
+_ELSEWHERE = "Choose a new --workdir."
+
+
+class RunFolder:
+    """Every host reads it, and only the first writes."""
+
+    def __init__(self, path: Path, config: ConfigDict, weights: str) -> None:
+        """Refuses a folder that holds anything else than a run of this recipe.
+
+        `weights` is a fingerprint of the starting weights.
+        """
+        self.path = path
+        self._record: dict[str, Any] = {
+            "format": FORMAT,
+            "config": json.loads(config.to_json()),
+            "weights": weights,
+            "versions": _versions(),
+            "devices": devices.describe_devices(),
+        }
+        self._earlier = self._read_record()
+        changed = self._check_recipe(self._earlier) if self._earlier else set()
+        self._is_extended = bool(changed & _LENGTH_KEYS)
+
+    def begin(self, split: Split, digests: np.ndarray) -> dict[str, Any] | None:
+        """Refuses other data than before. Returns the metrics if the run is already finished."""
+        catalog = split.catalog
+        labels = np.array(catalog.classes)[catalog.labels]
+        columns = (catalog.ids, labels, catalog.groups, catalog.splits, digests)
+        rows = list(zip(*(column.tolist() for column in columns), strict=True))
+        data = {"layout": catalog.layout, "images": len(rows), "fingerprint": fingerprint(rows)}
+        if self._earlier and self._earlier["data"]["fingerprint"] != data["fingerprint"]:
+            raise UserError(
+                f"{self.path} holds a run on other data: {self._difference(rows)}. {_ELSEWHERE}"
+            )
+        metrics = self.path / "metrics.json"
+        if metrics.exists() and not self._is_extended:
+            return self.metrics()
+        devices.wait_for_hosts("run folder read")
+        if devices.is_first_host():
+            metrics.unlink(missing_ok=True)
+            write_json(self.path / "config.json", self._record | {"data": data})
+            table = zip(*columns, *catalog.attributes.values(), strict=True)
+            write_table(self.path / "split.csv", [*_SPLIT_COLUMNS, *catalog.attributes], table)
+            if split.dropped:
+                write_table(self.path / "dropped.csv", ["image", "reason"], split.dropped.items())
+        return None
+
+    def metrics(self) -> dict[str, Any]:
+        return FinishedRun(self.path).metrics
+
+    def keep_confusing(self, ids: np.ndarray, labels: np.ndarray, losses: np.ndarray) -> list[str]:
+        """The first list written stands: other hardware may round to a slightly different one."""
+        path = self.path / "confusing.csv"
+        if len(ids) and path.exists():
+            return read_table(path).column("image")
+        if devices.is_first_host():
+            write_table(path, ["image", "label", "loss"], zip(ids, labels, losses, strict=True))
+        return ids.tolist()
+
+    @contextmanager
+    def history(self) -> Iterator[Callable[[list[dict[str, Any]]], None]]:
+        """Yields a function that writes all rows so far, to history.csv and for TensorBoard."""
+        if not devices.is_first_host():
+            yield lambda rows: None
+            return
+        from tensorboardX import SummaryWriter
+
+        logged = 0
+
+        def record(rows: list[dict[str, Any]]) -> None:
+            nonlocal logged
+            header = list(rows[0] if rows else _HISTORY_COLUMNS)
+            write_table(self.path / "history.csv", header, ([r[k] for k in header] for r in rows))
+            for row in rows[logged:]:
+                for name, value in row.items():
+                    if name != "epoch" and value is not None:
+                        board.add_scalar(name, value, row["epoch"])
+            logged = len(rows)
+            board.flush()
+
+        # A resumed run writes every epoch again, and TensorBoard drops the earlier copies.
+        with closing(
+            SummaryWriter(str(self.path.resolve() / "tensorboard"), purge_step=1)
+        ) as board:
+            yield record
+
+    def new_model_folder(self) -> Path:
+        """An unfinished or extended run's earlier model gives way."""
+        shutil.rmtree(self.path / "model", ignore_errors=True)
+        return self.path / "model"
+
+    def _read_record(self) -> dict[str, Any] | None:
+        present = [name for name in _RUN_FILES if (self.path / name).exists()]
+        if not present:
+            return None
+        try:
+            record = json.loads((self.path / "config.json").read_bytes())
+            is_newer = record["format"] > FORMAT
+        except (OSError, ValueError, KeyError, TypeError):
+            raise UserError(
+                f"{self.path} holds {some(present)}, but no run's config.json. {_ELSEWHERE}"
+            ) from None
+        if is_newer:
+            raise UserError(f"{self.path} was written by a newer hrl-jax. Upgrade to open it.")
+        return record
+
+    def _check_recipe(self, earlier: Mapping[str, Any]) -> set[str]:
+        old, new = flatten(earlier["config"]), flatten(self._record["config"])
+        changed = {key for key in new if old.get(key) != new[key]}
+        # The weights themselves are compared, wherever they now lie.
+        free = _FREE_KEYS | {"train.patience"}
+        if earlier["weights"] == self._record["weights"]:
+            free |= {"model.weights", "spil.weights"}
+        if old["train.schedule"] == "constant" and old["train.epochs"] and new["train.epochs"]:
+            free |= {"train.epochs"}
+        differences = [
+            f"{key} was {old.get(key)!r}, is {new[key]!r}" for key in sorted(changed - free)
+        ]
+        if not differences and earlier["weights"] != self._record["weights"]:
+            differences = ["the starting weights have changed"]
+        if differences:
+            listed = "".join(f"\n  {difference}" for difference in differences)
+            raise UserError(f"{self.path} holds a run with another recipe:{listed}\n{_ELSEWHERE}")
+        if changed & _LENGTH_KEYS and new["train.epochs"]:
+            self._check_can_extend(new["train.epochs"])
+        return changed
+
+    def _check_can_extend(self, epochs: int) -> None:
+        history = self.path / "history.csv"
+        done = len(read_table(history, ["epoch"]).rows) if history.exists() else 0
+        if epochs < done:
+            raise UserError(f"{self.path} has already trained for {done} epochs. {_ELSEWHERE}")
+        if done and not any((self.path / "checkpoints").glob("*")):
+            raise UserError(f"{self.path} has no checkpoint to train on from. {_ELSEWHERE}")
+
+    def _difference(self, rows: list[tuple[str, ...]]) -> str:
+        path = self.path / "split.csv"
+        if not path.exists():
+            return "its fingerprint differs"
+        table = read_table(path)
+        old = {row[0]: row for row in zip(*map(table.column, _SPLIT_COLUMNS), strict=True)}
+        new = {row[0]: row for row in rows}
+        found = {"new images": new.keys() - old.keys(), "missing images": old.keys() - new.keys()}
+        for index, what in ((1, "label"), (4, "content"), (2, "group"), (3, "split")):
+            both = old.keys() & new.keys()
+            found[f"another {what} for"] = {i for i in both if old[i][index] != new[i][index]}
+        return "; ".join(f"{what} {some(sorted(ids), 3)}" for what, ids in found.items() if ids)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keeps a second run out of the folder. Leaves no folder behind if nothing was written."""
+    with ExitStack() as stack:
+        if devices.is_first_host():
+            if path.exists() and not path.is_dir():
+                raise UserError(f"{path} is a file, not a folder. {_ELSEWHERE}")
+            is_new = not path.exists()
+            path.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(FileLock(path / ".lock", timeout=0))
+            except Timeout:
+                raise UserError(
+                    f"another run is at work in {path}. Wait for it, or choose a new --workdir."
+                ) from None
+            if is_new:
+                stack.callback(_remove_if_unused, path)
+        yield
+
+
+def _remove_if_unused(path: Path) -> None:
+    if all(entry.name == ".lock" for entry in path.iterdir()):
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def _versions() -> dict[str, str]:
+    installed = {name: importlib.metadata.version(name) for name in sorted(_LIBRARIES)}
+    return {"hrl-jax": hrl_jax.__version__, "python": platform.python_version(), **installed}

@@ -1,0 +1,149 @@
+"""Every config key, with the HRL paper's value where it has one, and what each may be."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from hrl_jax.data.options import ReadOptions
+from hrl_jax.errors import UserError, suggest
+from hrl_jax.imaging.gabor import GaborBank
+from hrl_jax.models.backbones import BACKBONES
+from hrl_jax.spil.selection import RANKINGS
+from hrl_jax.training.optimizers import OPTIMIZERS, SCHEDULES
+
+
+def base_config() -> ConfigDict:
+    return ConfigDict(
+        {
+            "seed": 0,
+            "precision": "auto",
+            "test_time_augmentation": False,
+            "data": {
+                **asdict(ReadOptions()),
+                "split_seed": 0,
+                "split_fractions": (0.7, 0.15, 0.15),
+                "leaks": "drop",
+                "image_size": 224,
+                "resize": "squash",
+            },
+            "model": {
+                "name": "resnet50",
+                "weights": "",
+                "frozen_stages": 0,
+                "closed_form_start": False,
+            },
+            "spil": {
+                "enabled": True,
+                "extractor": "",
+                "weights": "",
+                "image_size": 0,
+                "stages": 0,
+                "gabor": {"enabled": True, **asdict(GaborBank())},
+                "hidden": 2000,
+                "class_weight_power": 0.0,
+                "ridge": 0.0,
+                "ranking": "in_sample",
+                "confusing_fraction": 0.1,
+                "repeat": 2,
+            },
+            "train": {
+                "epochs": 100,
+                "patience": 10,
+                "batch_size": 32,
+                "accumulation": 1,
+                "optimizer": "sgd",
+                "learning_rate": 1e-3,
+                "schedule": "constant",
+                "warmup": 0.1,
+                "momentum": 0.9,
+                "weight_decay": 0.0,
+                "class_correction": False,
+                "images": "auto",
+                "checkpoint_seconds": 300.0,
+            },
+            "augment": {
+                "smallest_area": 0.7,
+                "aspect": 4 / 3,
+                "rotation": 90.0,
+                "flip_horizontal": True,
+                "flip_vertical": True,
+                "transpose": False,
+                "brightness": 0.2,
+                "contrast": 0.2,
+                "saturation": 0.2,
+                "hue": 0.02,
+            },
+        }
+    )
+
+
+_CHOICES = {
+    "precision": ("auto", "bfloat16", "float32"),
+    "model.name": BACKBONES,
+    "spil.extractor": ("", *BACKBONES),
+    "spil.ranking": RANKINGS,
+    "train.optimizer": OPTIMIZERS,
+    "train.schedule": SCHEDULES,
+    "train.images": ("auto", "resident", "streamed"),
+}
+# Every other number may be anything from 0 up.
+_RANGES: dict[str, tuple[str, Callable[[float], bool]]] = {
+    **dict.fromkeys(
+        (
+            "train.batch_size",
+            "train.accumulation",
+            "spil.repeat",
+            "spil.gabor.size",
+            "spil.gabor.orientations",
+            "spil.gabor.grid",
+            "augment.aspect",
+        ),
+        ("at least 1", lambda value: value >= 1),
+    ),
+    **dict.fromkeys(
+        (
+            "spil.confusing_fraction",
+            "train.warmup",
+            "train.momentum",
+            "augment.smallest_area",
+            "augment.brightness",
+            "augment.contrast",
+            "augment.saturation",
+        ),
+        ("from 0 to 1", lambda value: 0 <= value <= 1),
+    ),
+    **dict.fromkeys(
+        ("train.learning_rate", "spil.gabor.sigma", "spil.gabor.wavelengths"),
+        ("above 0", lambda value: value > 0),
+    ),
+    "spil.hidden": ("from 0 to 20,000", lambda value: 0 <= value <= 20_000),
+    "spil.gabor.phase": ("a number", lambda value: True),
+}
+
+
+def check_values(values: Mapping[str, Any]) -> None:
+    """`values` are by dotted key."""
+    for key, value in values.items():
+        if key in _CHOICES and value not in _CHOICES[key]:
+            raise UserError(
+                f"{key} cannot be {value!r}. {suggest(value, filter(None, _CHOICES[key]))}"
+            )
+        wanted, holds = _RANGES.get(key, ("0 or more", lambda value: value >= 0))
+        numbers = () if isinstance(value, str) else value if isinstance(value, tuple) else (value,)
+        if value == () or not all(math.isfinite(number) and holds(number) for number in numbers):
+            raise UserError(f"{key} must be {wanted}, not {value}.")
+    if not values["train.epochs"] and not values["spil.enabled"]:
+        raise UserError("with train.epochs=0 and spil.enabled=False there is nothing to train.")
+    if values["data.split_fractions"][1:] == (0, 0):
+        raise UserError(
+            "data.split_fractions leaves no image to check the model on. For a final model, keep "
+            "a validation share, such as (0.9, 0.1, 0)."
+        )
+    extractor = values["spil.extractor"] or values["model.name"]
+    for key, name in (("data.image_size", values["model.name"]), ("spil.image_size", extractor)):
+        smallest = BACKBONES[name].smallest_image
+        if (values[key] or values["data.image_size"]) < smallest:
+            raise UserError(f"{key} must be at least {smallest} for {name}, not {values[key]}.")

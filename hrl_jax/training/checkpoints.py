@@ -1,0 +1,63 @@
+"""Where training stands, and its Orbax checkpoints."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import numpy as np
+from orbax.checkpoint import v1 as ocp
+
+from hrl_jax.errors import UserError
+
+
+@dataclass
+class Position:
+    """With the arrays, all that a resumed run needs to go on as an unbroken one would."""
+
+    history: list[dict[str, Any]] = field(default_factory=list)  # A row for each finished epoch.
+    best_epoch: int = 0
+    # The unfinished epoch's steps, and its sums so far.
+    steps: int = 0
+    loss: float = 0.0
+    seconds: float = 0.0
+
+
+class Checkpoints:
+    """Keeps the latest one. A save runs in the background, and replaces it only once whole."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._checkpointer = ocp.training.Checkpointer(
+            folder.resolve(),
+            preservation_policy=ocp.training.preservation_policies.LatestN(1),
+            cleanup_tmp_directories=True,
+        )
+        latest = self._checkpointer.latest
+        self._count = latest.step if latest else 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._checkpointer.close()
+
+    def save(self, arrays: Any, position: Position) -> None:
+        self._count += 1
+        # Copies on the host: the next step takes the device's memory over. They also make a
+        # checkpoint independent of the devices that wrote it.
+        copies = jax.tree.map(np.array, jax.device_get(arrays))
+        self._checkpointer.save_async(self._count, copies, custom_metadata=asdict(position))
+
+    def restore[T](self, start: T) -> tuple[T, Position]:
+        """The latest arrays and position, or `start` and the beginning."""
+        if not self._count:
+            return start, Position()
+        try:
+            saved = self._checkpointer.metadata(self._count).custom_metadata
+            return self._checkpointer.load(self._count, start), Position(**saved)  # type: ignore[arg-type]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UserError(
+                f"the checkpoint in {self._folder} cannot be read ({type(error).__name__}). "
+                "Restore that folder from a backup, or delete it to train from the start."
+            ) from None

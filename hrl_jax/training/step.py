@@ -1,0 +1,93 @@
+"""One update: augmentation, loss, gradient and optimizer in one program on every device."""
+
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int, UInt8
+
+from hrl_jax import devices
+from hrl_jax.imaging.augmentation import Augmentation
+from hrl_jax.models.network import Weights, head_logits, training_features
+
+
+class State(NamedTuple):
+    params: Weights
+    stats: Weights  # Running statistics of the BatchNorms that are tuned.
+    optimizer: optax.OptState
+
+
+class Constants(NamedTuple):
+    frozen: Weights
+    log_prior: Float[Array, " classes"]  # Added to the logits; zero for no class correction.
+    images: UInt8[Array, "images size size 3"] | None  # None when batches bring their own.
+
+
+class Batch(NamedTuple):
+    """Every array has two more leading axes: this host's devices, then accumulated parts."""
+
+    images: Int[Array, " part"] | UInt8[Array, "part size size 3"]  # Resident rows, or pixels.
+    labels: Int[Array, " part"]
+    shares: Float[Array, " part"]  # Of the whole batch's loss. They sum to 1; padding has 0.
+    noise: Float[Array, "part draws"]
+
+
+type Step = Callable[[State, Constants, Batch], tuple[State, Float[Array, ""]]]
+
+
+def start_state(
+    weights: Weights, frozen_paths: Collection[str], optimizer: optax.GradientTransformation
+) -> State:
+    """On the host. Frozen weights stay out of it, so they get no gradient and no decay."""
+    tuned = {path: w for path, w in weights.items() if path not in frozen_paths}
+    stats = {path: w for path, w in tuned.items() if "/running_" in path}
+    params = {path: w for path, w in tuned.items() if path not in stats}
+    # SGD and Adam start from zeros. Running `init` would compile a program for each shape.
+    shapes = jax.eval_shape(optimizer.init, params)
+    return State(params, stats, jax.tree.map(lambda s: np.zeros(s.shape, s.dtype), shapes))
+
+
+def make_step(
+    backbone: str,
+    augmentation: Augmentation | None,
+    optimizer: optax.GradientTransformation,
+    dtype: DTypeLike,
+) -> Step:
+    """The step gives up the old state's memory, and returns the new state and the mean loss."""
+
+    def loss(params: Weights, stats: Weights, constants: Constants, part: Batch) -> tuple:
+        pixels = part.images if constants.images is None else constants.images[part.images]
+        if augmentation is not None:
+            pixels = augmentation(pixels, part.noise)
+        features, stats = training_features(
+            backbone, params, stats, constants.frozen, pixels, dtype
+        )
+        # Logit adjustment (Menon et al. 2021): the plain logits then assume equal classes.
+        logits = head_logits(params, features.pooled) + constants.log_prior
+        losses = optax.softmax_cross_entropy_with_integer_labels(logits, part.labels)
+        return jnp.sum(losses * part.shares), stats
+
+    def step(state: State, constants: Constants, batch: Batch) -> tuple[State, Array]:
+        def gradient(stats: Weights, part: Batch) -> tuple:
+            differentiate = jax.value_and_grad(loss, has_aux=True)
+            (value, stats), gradients = differentiate(state.params, stats, constants, part)
+            return stats, (value, gradients)
+
+        def add_part(carried: tuple, part: Batch) -> tuple:
+            stats, sums = gradient(carried[0], part)
+            return (stats, optax.tree.add(carried[1], sums)), None
+
+        if len(batch.labels) == 1:
+            stats, sums = gradient(state.stats, jax.tree.map(lambda x: x[0], batch))
+        else:
+            zeros = jnp.zeros(()), optax.tree.zeros_like(state.params)
+            (stats, sums), _ = jax.lax.scan(add_part, (state.stats, zeros), batch)
+        value, gradients = devices.total(sums)
+        updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.params)
+        return State(optax.apply_updates(state.params, updates), stats, optimizer_state), value
+
+    return devices.parallel(step, 2, across_hosts=True, donate=True)
