@@ -21,6 +21,7 @@ import PIL
 import torch
 from PIL import Image
 
+from hrl_jax.data.decoding import map_files, opened
 from hrl_jax.data.store import open_store
 from hrl_jax.files import write_json
 
@@ -55,6 +56,17 @@ def run_store(files: list[Path]) -> None:
         open_store(files, SIZE)
 
 
+def run_bound(files: list[Path]) -> None:
+    """Only the entropy decoding, which no reader can skip: libjpeg at an eighth of the size."""
+
+    def scan(data: bytes) -> None:
+        with opened(data) as image:
+            image.draft(None, (1, 1))
+            image.load()
+
+    list(map_files(scan, files))
+
+
 def seconds(work: Callable[[], None]) -> float:
     started = time.perf_counter()
     work()
@@ -67,15 +79,16 @@ def compare(originals: list[bytes], count: int, repeats: int) -> dict[str, float
         for index, file in enumerate(files):
             # Bytes after the picture's end make every file a different one to the cache.
             file.write_bytes(originals[index % len(originals)] + str(index).encode())
-        sides = [partial(run_loader, files), partial(run_store, files)]
+        sides = [partial(run, files) for run in (run_loader, run_store, run_bound)]
         timings = [[seconds(side) for side in sides] for _ in range(repeats)]
-    loader, store = (count / statistics.median(side) for side in zip(*timings, strict=True))
+    loader, store, bound = (count / statistics.median(side) for side in zip(*timings, strict=True))
     return {
         "files": count,
         "kilobytes": round(statistics.mean(map(len, originals)) / 1000),
         "loader_images_a_second": round(loader, 1),
         "store_images_a_second": round(store, 1),
         "ratio": round(store / loader, 2),
+        "entropy_decoding_alone_ratio": round(bound / loader, 2),
     }
 
 
@@ -94,9 +107,9 @@ def main() -> None:
     samples = [path.read_bytes() for path in sorted(arguments.samples.glob("*.jpg"))]
     small = [data for data in samples if Image.open(io.BytesIO(data)).size == (600, 450)]
     cases = {
-        "600x450 originals": (small, 1000),
-        "600x450 at quality 90": (list(map(saved_again, small)), 1000),
-        "6 megapixels": ([data for data in samples if data not in small], 96),
+        "600x450 originals": (small, 600),
+        "600x450 at quality 90": (list(map(saved_again, small)), 600),
+        "6 megapixels": ([data for data in samples if data not in small], 64),
     }
     results = {}
     for name, (originals, count) in cases.items():

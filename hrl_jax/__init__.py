@@ -13,6 +13,7 @@ _PUBLIC = {
     "export": "hrl_jax.pipeline.export",
     "load": "hrl_jax.inference.classifier",
     "predict": "hrl_jax.pipeline.predict",
+    "prepare": "hrl_jax.pipeline.prepare",
     "train": "hrl_jax.pipeline.train",
     "load_config": "hrl_jax.pipeline.config",
     "GaborBank": "hrl_jax.imaging.gabor",

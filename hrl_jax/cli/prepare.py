@@ -46,7 +46,7 @@ def run(values: flags.FlagValues) -> None:
     folder = prepare(
         values.data,
         values.out,
-        name=values["name"].value,
+        name=values.name,
         test_data=values.test_data,
         split_seed=values.split_seed,
         split_fractions=fractions,

@@ -22,16 +22,9 @@ class NoSuchColumn(UserError):
 def read_folder(root: Path, options: ReadOptions, *, images: bool, labels: bool) -> list[Part]:
     """`images` asks that every row has a file, and `labels` that the labels are read."""
     listing = list_source(root)
-    sheets, faults = [], []
-    for path, file in listing.tables.items():
-        try:
-            sheets.append(_sheet(path, read_table(file, _expected(options)), listing, options))
-        except UserError as error:
-            # A text file is seldom a table, but a broken CSV may be the one with the labels.
-            if not path.lower().endswith(".txt"):
-                faults.append(error)
+    sheets, faults = _read_sheets(listing, options)
     folders = read_folders(listing, options.group_columns)
-    files = _image_listing(options) or listing if images else None
+    files = (_image_listing(options) or listing) if images else None
     usable = [sheet for sheet in sheets if sheet.image and not sheet.pairs]
     if _has_classes(folders):
         usable = [sheet for sheet in usable if _is_about(sheet, listing)]
@@ -87,6 +80,18 @@ def read_file(path: Path, options: ReadOptions, *, images: bool, labels: bool) -
             if companion != path and not other.layout:
                 add_sheet(part, other, options)
     return [part]
+
+
+def _read_sheets(listing: Listing, options: ReadOptions) -> tuple[list[Sheet], list[UserError]]:
+    sheets, faults = [], []
+    for path, file in listing.tables.items():
+        try:
+            sheets.append(_sheet(path, read_table(file, _expected(options)), listing, options))
+        except UserError as error:
+            # A text file is seldom a table, but a broken CSV may be the one with the labels.
+            if not path.lower().endswith(".txt"):
+                faults.append(error)
+    return sheets, faults
 
 
 def _has_classes(folders: Part) -> bool:

@@ -103,7 +103,7 @@ class Listing:
 
     @cached_property
     def _loose_index(self) -> dict[tuple[str | None, str], list[str]]:
-        paths = defaultdict(list)
+        paths: dict[tuple[str | None, str], list[str]] = defaultdict(list)
         for (folder, stem), found in self._index.items():
             paths[folder, _loosen(stem)] += found
         return paths

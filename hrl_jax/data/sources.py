@@ -69,7 +69,7 @@ def list_images(
 
 def source_names(given: _Given | Sequence[_Given]) -> list[str]:
     listed = [given] if isinstance(given, str | os.PathLike) else given
-    return list(dict.fromkeys(filter(None, map(os.fspath, listed))))
+    return list(dict.fromkeys(os.fspath(name) for name in listed if name))
 
 
 def _set_split(source: Source, split: str) -> None:
@@ -79,7 +79,8 @@ def _set_split(source: Source, split: str) -> None:
 
 def _read_all(names: list[str], options: ReadOptions, images: bool) -> list[Source]:
     """A column flag applies to the sources that have the column, and one of them must."""
-    sources, lacking = [], []
+    sources: list[Source] = []
+    lacking = []
     for name in names:
         try:
             source = _read(name, options, images=images, labels=True)

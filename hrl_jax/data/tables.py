@@ -92,11 +92,8 @@ def read_table(path: str | Path | ImageFile, expected: Collection[str] = IMAGE_C
     data = _read_bytes(Path(path).expanduser() if isinstance(path, str) else path)
     keys = {column_key(name) for name in expected}
     try:
-        if data.startswith(b"PK\x03\x04"):
-            records = _sheet_records(data, keys)
-        else:
-            records = _text_records(data, keys)
-        return _assemble(list(_filled(records)), keys, str(path))
+        read = _sheet_records if data.startswith(b"PK\x03\x04") else _text_records
+        return _assemble(list(_filled(read(data, keys))), keys, str(path))
     except ValueError as error:
         raise UserError(f"{path} cannot be read as a table: {error}.") from None
 
@@ -141,9 +138,11 @@ def _filled(records: Iterable[_Record]) -> Iterator[_Record]:
 
 
 def _text_records(data: bytes, keys: set[str]) -> Iterator[_Record]:
-    decoded = charset_normalizer.from_bytes(
+    readings = charset_normalizer.from_bytes(
         data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10, preemptive_behaviour=False
-    ).best()
+    )
+    # Valid UTF-8 is UTF-8, however unlikely its letters look.
+    decoded = max(readings, key=lambda text: "utf_8" in text.could_be_from_charset, default=None)
     if decoded is None or "\0" in str(decoded):
         raise ValueError("it is not text. Save it as CSV UTF-8 or as .xlsx")
     text = str(decoded)

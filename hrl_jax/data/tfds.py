@@ -51,8 +51,8 @@ class Record:
 
 
 def find_version(folder: Path) -> Path | None:
-    """The latest version of the one data set in or under `folder`."""
-    versions = [info.parent for depth in range(4) for info in _infos(folder, depth)]
+    """The latest version of the one data set that `folder` is, or holds."""
+    versions = _versions(folder, depth=3)
     if len({version.parent for version in versions}) > 1:
         choices = ", ".join(sorted({str(version.parent) for version in versions}))
         raise UserError(f"{folder} holds several TFDS data sets. Give one of: {choices}.")
@@ -127,15 +127,17 @@ def read_folder(folder: Path, options: ReadOptions) -> Part:
     return part
 
 
-def _infos(folder: Path, depth: int) -> Iterator[Path]:
-    if depth == 0:
-        return (
-            info
-            for info in [folder / _INFO]
-            if info.exists() and (folder / "features.json").exists()
-        )
-    found = folder.glob("[!.]*/" * (depth - 1) + f"[0-9]*.[0-9]*.[0-9]*/{_INFO}")
-    return (info for info in found if re.fullmatch(r"[\d.]+", info.parent.name))
+def _versions(folder: Path, depth: int) -> list[Path]:
+    """Empty if it holds anything else: a set prepared inside its source is not the source."""
+    if (folder / _INFO).is_file() and (folder / "features.json").is_file():
+        return [folder]
+    versions = []
+    for child in folder.glob("[!.]*") if depth else ():
+        if child.name != "downloads" and "incomplete" not in child.name:  # TFDS's own litter.
+            if not (found := _versions(child, depth - 1)):
+                return []
+            versions += found
+    return versions
 
 
 def _build(name: str, root: Path) -> Path:

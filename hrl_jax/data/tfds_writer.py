@@ -37,7 +37,7 @@ def dataset_folder(out: Path, name: str) -> Path:
 
 
 def write_dataset(catalog: Catalog, folder: Path) -> None:
-    """No image is resized or compressed with loss, so all decode to the same pixels as the source's."""
+    """Nothing is resized or compressed with loss: the pixels are the source's."""
     import tensorflow_datasets as tfds
 
     name = folder.parent.name

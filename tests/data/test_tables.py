@@ -87,6 +87,11 @@ def test_written_text_is_never_a_formula_and_reads_back(tmp_path):
         assert (table.header[1], table.column("image")) == (cells[0], cells)
 
 
+def test_utf_8_is_never_mistaken_for_another_encoding(tmp_path):
+    (tmp_path / "t.csv").write_bytes("image,label\nxd锭æ–æy,1\nxy,1\nxy,1\n".encode())
+    assert read_table(tmp_path / "t.csv").column("image")[0] == "xd锭æ–æy"
+
+
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     write_table(tmp_path / "t.csv", ["image"], [["old"]])
     with pytest.raises(ZeroDivisionError):

@@ -116,6 +116,12 @@ def test_reading_imports_no_module_that_the_metadata_names(
     assert len(read_catalog(data_dir, ReadOptions(label="label"))) == 24
 
 
+def test_a_set_prepared_inside_its_source_does_not_replace_it(source):
+    catalog = assign_splits(read_catalog(source), NO_LINKS).catalog
+    tfds_writer.write_dataset(catalog, tfds_writer.dataset_folder(source / "out", "mine"))
+    assert read_catalog(source).layout == catalog.layout
+
+
 def test_faults_are_named(written, data_dir):
     with pytest.raises(UserError, match="Did you mean my_set"):
         read_catalog("tfds:my_sett")
