@@ -84,6 +84,6 @@ def _parse_frequencies(text: str) -> dict[str, float]:
     parsed = {name: number for name, number in numbers.items() if name and number is not None}
     if len(parsed) != len(items):
         raise UserError(
-            f"--class_frequencies must give each class one number, as in mel=0.1,nv=0.9, not {text!r}."
+            f"--class_frequencies takes one number a class, as in mel=0.1,nv=0.9, not {text!r}."
         )
     return parsed

@@ -20,7 +20,7 @@ _TIMM_CROP_MODES = {"squash": "squash", "crop": "center", "pad": "border"}
 
 
 def stablehlo(model: Model) -> bytes:
-    """For `jax.export.deserialize`: a uint8 batch for each of `model.views` in, probabilities out."""
+    """For `jax.export.deserialize`: takes uint8 pixels in each view, and gives probabilities."""
 
     def one_image(*views: Array) -> Float[Array, " classes"]:
         pixels = dict(zip(model.views, views, strict=True))

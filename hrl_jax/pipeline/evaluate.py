@@ -175,7 +175,7 @@ def _as_seen_by(
     """The catalog with the run's groups joined in, and each image's split in the run, or ""."""
     rows = run.find(catalog.ids, () if own else catalog.files)
     known = rows >= 0
-    roles = np.where(known, (run.catalog.splits if own else run.roles)[rows], "")
+    roles = np.where(known, run.catalog.splits[rows], "")
     if own:
         return replace(
             catalog, groups=np.where(known, run.catalog.groups[rows], catalog.ids)

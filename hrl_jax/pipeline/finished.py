@@ -85,11 +85,6 @@ class FinishedRun:
         table = self._table
         return np.array(table.column(name) if table.find(name) else [""] * len(table.rows))
 
-    @cached_property
-    def roles(self) -> Shaped[np.ndarray, " images"]:
-        """What each image is to the saved model, in which every fold has trained some member."""
-        return np.where(self.column("fold") != "", "train", self.catalog.splits)
-
     def predictions_file(self, split: str) -> Path:
         return self.folder / "predictions" / f"{split}.csv"
 
@@ -109,7 +104,7 @@ class FinishedRun:
         """Each image's row in `catalog`, or -1: by name, and failing that by its file's content."""
         rows = match_names(ids, self.catalog.ids)
         # A training image's row comes last, so that it wins where two files are the same.
-        order = np.argsort(self.roles == "train", kind="stable")
+        order = np.argsort(self.catalog.splits == "train", kind="stable")
         by_digest = dict(zip(self.column("digest")[order].tolist(), order.tolist(), strict=True))
         for index, file in enumerate(files):
             if rows[index] < 0 and file is not None:

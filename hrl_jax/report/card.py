@@ -15,6 +15,12 @@ _RESIZES = {
     "crop": "cut out the largest centred square and resize it to {0} × {0}",
     "pad": "fit the frame inside {0} × {0}, centred on black",
 }
+_RESIZE_CODE = {
+    "squash": "image.resize(({0}, {0}), Image.BICUBIC)",
+    "crop": "ImageOps.fit(image, ({0}, {0}), Image.BICUBIC)",
+    # Just under a half, so that an odd margin is divided as in training.
+    "pad": "ImageOps.pad(image, ({0}, {0}), Image.BICUBIC, centering=(0.4999, 0.4999))",
+}
 
 
 def model_card(model: "Model", metrics: Mapping[str, Any] | None) -> str:
@@ -27,7 +33,7 @@ def model_card(model: "Model", metrics: Mapping[str, Any] | None) -> str:
         "on other cameras, clinics and skin types than on its own data.",
         f"The model is {model.description}, trained with hrl-jax {hrl_jax.__version__}. "
         + text.markdown_text(
-            f"Its classes, in order: {', '.join(model.classes)}. Its probabilities assume {assumed}."
+            f"Its classes, in order: {', '.join(model.classes)}. Probabilities assume {assumed}."
         ),
     ]
     if metrics is None:
@@ -54,13 +60,8 @@ def model_card(model: "Model", metrics: Mapping[str, Any] | None) -> str:
 def usage(model: "Model", timm_folders: Sequence[str]) -> str:
     """How to run an export. The code takes `images`, a list of upright RGB Pillow images."""
     preparing = "; then, for the next input, ".join(_RESIZES[r].format(s) for s, r in model.views)
-    resized = {
-        "squash": "image.resize(({0}, {0}), Image.BICUBIC)",
-        "crop": "ImageOps.fit(image, ({0}, {0}), Image.BICUBIC)",
-        "pad": "ImageOps.pad(image, ({0}, {0}), Image.BICUBIC)",
-    }
     inputs = {
-        view: f"np.stack([{resized[view[1]].format(view[0])} for image in images])"
+        view: f"np.stack([{_RESIZE_CODE[view[1]].format(view[0])} for image in images])"
         for view in model.views
     }
     stablehlo = [
@@ -75,23 +76,24 @@ def usage(model: "Model", timm_folders: Sequence[str]) -> str:
     parts = [
         "## Use",
         f"Turn each image upright, convert it to RGB, and {preparing}, by bicubic interpolation. "
-        "The code runs in this folder, on `images`, a list of RGB Pillow images. `export.json` "
+        "The code runs in this folder, on a list of RGB Pillow `images`. `export.json` "
         "lists the classes and inputs.",
-        "StableHLO takes uint8 pixels in batches of any size, and needs only `jax` and `flatbuffers`:",
+        "StableHLO takes uint8 batches of any size, and needs only `jax` and `flatbuffers`:",
         _code(stablehlo),
     ]
     if timm_folders:
-        flips = "[], [3], [2], [2, 3]" if model.test_time_augmentation else "[]"
+        flipped = "sum(network(x.flip(axes)) for axes in ([], [3], [2], [2, 3])) / 4"
+        logits = flipped if model.test_time_augmentation else "network(x)"
         timm = [
             "import numpy as np, timm, torch",
             "from PIL import Image, ImageOps",
             "",
             "def logits(folder, pixels):",
             '    network = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()',
-            '    mean, std = (torch.tensor(network.pretrained_cfg[key]) for key in ("mean", "std"))',
+            '    mean, std = (torch.tensor(network.pretrained_cfg[k]) for k in ("mean", "std"))',
             "    x = ((torch.from_numpy(pixels) / 255 - mean) / std).permute(0, 3, 1, 2)",
             "    with torch.no_grad():",
-            f"        return torch.stack([network(x.flip(axes)) for axes in [{flips}]]).mean(0)",
+            f"        return {logits}",
             "",
             "probabilities = torch.stack([",
             *(

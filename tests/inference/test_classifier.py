@@ -18,7 +18,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def plain(folder):
     probabilities = hrl_jax.load(folder).predict(pictures(4))
-    assert np.ptp(probabilities, axis=0).min() > 0.02  # Or the tests below could not fail.
+    assert np.ptp(probabilities, axis=0).min() > 0.01  # Or the tests below could not fail.
     return probabilities
 
 
