@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Resolved on first use, so that `hrl --help` never imports JAX.
 _PUBLIC = {
     "UserError": "hrl_jax.errors",
+    "audit": "hrl_jax.pipeline.audit",
     "compare": "hrl_jax.pipeline.compare",
     "evaluate": "hrl_jax.pipeline.evaluate",
     "export": "hrl_jax.pipeline.export",

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 from jaxtyping import UInt8
+from PIL import Image
 
 from hrl_jax.console import progress
 from hrl_jax.data import decoding
@@ -22,12 +23,12 @@ from hrl_jax.spil.spot_index import Mapper, SpotIndex
 
 VIEW = (160, "squash")  # The same for every config, so that the split is too.
 
-_VERSION = 1  # Part of the cache key: raise it when any link could change.
+_VERSION = 2  # Part of the cache key: raise it when any link could change.
 # A pair is confirmed by either: (spots that agree on one map, correlation of the aligned texture).
 _CONFIRMING = ((6, 0.35), (10, 0.2))
 _COPY_CORRELATION = 0.9
 _MOST_ROUNDS = 6
-_IMAGES_A_TASK, _PAIRS_A_TASK = 4, 16
+_IMAGES_A_TASK, _PAIRS_A_TASK = 8, 16
 
 type _Reader = Callable[[np.ndarray], UInt8[np.ndarray, "images size size 3"]]
 
@@ -43,7 +44,7 @@ def find_links(store: ImageStore) -> Links:
     path = cache_folder("links") / f"{key}.npz"
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
-            found = search(lambda images: read_rows(store, firsts[images]), len(firsts))
+            found = search(lambda images: read_views(store, firsts[images]), len(firsts))
             with atomic(path) as scratch:
                 np.savez(scratch, **found.columns())
     with np.load(path) as columns:
@@ -79,6 +80,23 @@ def search(read: _Reader, count: int) -> Links:
     return links
 
 
+def read_views(store: ImageStore, rows: np.ndarray) -> UInt8[np.ndarray, "images size size 3"]:
+    """The squashed images, stretched most of the way back and cropped to a square.
+
+    Left squashed, a 4:3 image differs from its turned copy by a stretch of up to 1.78, which loses
+    matches. Fully restored, it differs from a copy that was itself squashed by 1.33. Undoing two
+    thirds of the squash makes the worse of the two least: 1.21.
+    """
+    pixels = read_rows(store, rows)
+    size = pixels.shape[1]
+    for image, frame in zip(pixels, store.frames[rows], strict=True):
+        kept = np.maximum(frame.min() / frame, 0.5) ** (2 / 3)
+        (left, top), (right, bottom) = size * (1 - kept) / 2, size * (1 + kept) / 2
+        box = (left, top, right, bottom)
+        image[:] = Image.fromarray(image).resize((size, size), Image.Resampling.BICUBIC, box)
+    return pixels
+
+
 def read_rows(store: ImageStore, rows: np.ndarray) -> UInt8[np.ndarray, "images size size 3"]:
     """`store.pixels[rows]`, past the memory map, which would keep every page it has shown."""
     pixels = np.empty((len(rows), *store.pixels.shape[1:]), np.uint8)
@@ -94,6 +112,9 @@ def _on_all_cores() -> Iterator[Mapper]:
     """A `map` over threads. The matrices are small, so each thread multiplies its own alone."""
     from threadpoolctl import threadpool_limits
 
+    # Once it has freed a block this large, glibc reuses smaller ones instead of mapping each
+    # anew. That saves a third of the search's time.
+    np.empty(30 * 2**20, np.uint8)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     pool = ThreadPoolExecutor(min(cores or 1, 8), thread_name_prefix="search")
     try:

@@ -44,6 +44,11 @@ class Links:
     def __add__(self, other: "Links") -> "Links":
         return Links.joined([self, other])
 
+    @property
+    def seen(self) -> "Links":
+        """Those that show one lesion, which a sitting's photographs need not."""
+        return self.take(self.evidence != SITTING)
+
     def columns(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
