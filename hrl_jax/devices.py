@@ -1,6 +1,5 @@
 """The only place that knows about pmap, hosts, precision and XLA's options."""
 
-import ctypes
 import functools
 import itertools
 import os
@@ -18,6 +17,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.typing import DTypeLike
 
+from hrl_jax.allocator import reuse_freed_memory
 from hrl_jax.errors import UserError, suggest
 from hrl_jax.files import cache_folder
 
@@ -49,16 +49,12 @@ def prepare() -> None:
     if jax.config.jax_compilation_cache_dir is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    _tend_memory()
+
+
+def _tend_memory() -> None:
     if jax.default_backend() == "cpu":
-        keep_freed_memory()
-
-
-def keep_freed_memory() -> None:
-    """XLA allocates its scratch space anew each call, and glibc would fault it in each time."""
-    if platform.libc_ver()[0] == "glibc":
-        m_trim_threshold, m_mmap_max, m_arena_max = -1, -4, -8
-        for option, value in ((m_arena_max, 1), (m_mmap_max, 0), (m_trim_threshold, -1)):
-            ctypes.CDLL(None).mallopt(option, value)
+        reuse_freed_memory()
 
 
 def compute_dtype(precision: str = "auto") -> DTypeLike:
@@ -172,6 +168,7 @@ def run_ahead[T](launched: Iterable[T]) -> Iterator[T]:
         waiting.append(item)
         if len(waiting) > lead:
             yield waiting.popleft()
+        _tend_memory()
     yield from waiting
 
 
@@ -234,14 +231,12 @@ def describe_devices() -> dict[str, Any]:
     }
 
 
-def join_hosts(
-    coordinator: str = "", count: int = 0, index: int = -1, detect: bool = False
-) -> None:
+def join_hosts(coordinator: str = "", count: int = 0, index: int = -1) -> None:
     """Starts `jax.distributed` if asked to, or if this process is one of a Slurm job or TPU pod."""
     in_cluster = int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1 or "," in os.environ.get(
         "TPU_WORKER_HOSTNAMES", ""
     )
-    if jax.distributed.is_initialized() or not (coordinator or detect or in_cluster):
+    if jax.distributed.is_initialized() or not (coordinator or in_cluster):
         return
     try:
         jax.distributed.initialize(

@@ -1,6 +1,7 @@
 """Picks the command, parses its flags, and turns bad input into one line and an exit code."""
 
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -23,8 +24,12 @@ _HELP_FLAGS = {"--help", "-h", "--helpfull", "--helpshort"}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A result is worth more than its dashes.
     try:
         _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+    except BrokenPipeError:
+        sys.exit(1)
     except (UserError, flags.Error, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

@@ -23,6 +23,7 @@ from hrl_jax.inference.forward import FLIPS, Forward
 from hrl_jax.inference.images import Batch, Pictures, decode_each, stacked
 from hrl_jax.inference.members import ClosedForm, FineTuned, rebuild
 from hrl_jax.models.network import Weights
+from hrl_jax.models.weights import fold_norms
 
 FORMAT = 1
 
@@ -34,12 +35,6 @@ class Member(NamedTuple):
     @property
     def view(self) -> View:
         return self.function.image_size, self.function.resize
-
-    def logits(
-        self, batches: Iterable[np.ndarray], batch_size: int, precision: str = "float32"
-    ) -> Iterator[Float[np.ndarray, "batch classes"]]:
-        function = Forward(self.function, precision=precision)
-        return devices.map_batches(function, self.weights, batches, batch_size)
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,7 +85,8 @@ class Model:
         def run(member: Member, own: Iterator[Batch]) -> Iterator[np.ndarray]:
             function = Forward(member.function, output, flips, precision)
             pixels = (batch[member.view] for batch in own)
-            return devices.map_batches(function, member.weights, pixels, batch_size)
+            weights = fold_norms(member.function.backbone, member.weights, precision)
+            return devices.map_batches(function, weights, pixels, batch_size)
 
         return zip(*map(run, self.members, copies(batches, len(self.members))), strict=True)
 

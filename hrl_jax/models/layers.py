@@ -6,15 +6,26 @@ BatchNorm follows the batch only while its statistics are in a mutable `batch_st
 
 from typing import ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from flax import linen as nn
-from jax import lax
 from jaxtyping import Array, Float
 
 from hrl_jax.models.kernels.convolution import convolve
 from hrl_jax.models.kernels.normalisation import Channels, batch_norm
 from hrl_jax.models.kernels.pooling import spatial_mean
-from hrl_jax.models.kernels.windows import Images, Pair
+from hrl_jax.models.kernels.windows import Images
+
+NORM_WEIGHTS = ("weight", "bias", "running_mean", "running_var")
+
+
+@jax.custom_jvp
+def relu(x: Array) -> Array:
+    return jnp.maximum(x, 0)
+
+
+# The slope is read off the output, which is stored anyway, so the input need not be.
+relu.defjvps(lambda dx, y, _: jnp.where(y > 0, dx, 0))
 
 
 class Features(NamedTuple):
@@ -49,76 +60,46 @@ class Layer(nn.Module):
         return self.variable(collection, name, jnp.zeros, shape).value
 
 
-class Linear(Layer):
-    features: int
-    use_bias: bool = True
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        y = x @ self.weight("weight", self.features, x.shape[-1]).astype(x.dtype).T
-        return y + self.weight("bias", self.features).astype(x.dtype) if self.use_bias else y
+def gain_and_offset(
+    scale: Channels, bias: Channels, mean: Channels, variance: Channels, epsilon: float
+) -> tuple[Channels, Channels]:
+    """What a BatchNorm amounts to under fixed statistics."""
+    gain = scale / (variance + epsilon) ** 0.5
+    return gain, bias - mean * gain
 
 
 class BatchNorm(Layer):
     epsilon: float = 1e-5
     momentum: float = 0.1  # The new batch's share, as in PyTorch.
 
-    @property
-    def follows_batch(self) -> bool:
-        return self.is_mutable_collection("batch_stats") and self.has_variable(
+    @nn.compact
+    def __call__(self, x: Images) -> Images:
+        follows_batch = self.is_mutable_collection("batch_stats") and self.has_variable(
             "batch_stats", "running_mean"
         )
-
-    @nn.compact
-    def _vectors(self, channels: int) -> tuple[Channels, ...]:
-        return (
-            self.weight("weight", channels),
-            self.weight("bias", channels),
-            self.weight("running_mean", channels, collection="batch_stats"),
-            self.weight("running_var", channels, collection="batch_stats"),
-        )
-
-    def affine(self, channels: int) -> tuple[Channels, Channels]:
-        """The gain and offset that this layer amounts to under its stored statistics."""
-        scale, bias, mean, variance = self._vectors(channels)
-        gain = scale * lax.rsqrt(variance + self.epsilon)
-        return gain, bias - mean * gain
-
-    def __call__(self, x: Images) -> Images:
-        if not self.follows_batch:
-            gain, offset = self.affine(x.shape[-1])
+        scale, bias = (self.weight(name, x.shape[-1]) for name in NORM_WEIGHTS[:2])
+        stored = [self.weight(n, x.shape[-1], collection="batch_stats") for n in NORM_WEIGHTS[2:]]
+        if not follows_batch:
+            gain, offset = gain_and_offset(scale, bias, *stored, self.epsilon)
             return (x * gain + offset).astype(x.dtype)
-        scale, bias, *stored = self._vectors(x.shape[-1])
         y, *seen = batch_norm(x, scale, bias, self.epsilon)
-        for name, old, new in zip(("running_mean", "running_var"), stored, seen, strict=True):
+        for name, old, new in zip(NORM_WEIGHTS[2:], stored, seen, strict=True):
             self.put_variable("batch_stats", name, old + self.momentum * (new - old))
         return y
 
 
 class Conv(Layer):
     features: int
-    window: int | Pair
+    window: int
     stride: int = 1
-    padding: int | Pair | None = None  # Half the window by default.
-    groups: int = 1
-    use_bias: bool = False
 
     @nn.compact
     def __call__(self, x: Images, norm: BatchNorm | None = None) -> Images:
-        """`norm` follows the convolution, and is folded into it when its statistics are fixed."""
-        window = _pair(self.window)
-        rows, columns = (w // 2 for w in window) if self.padding is None else _pair(self.padding)
-        kernel = self.weight("weight", *window, x.shape[-1] // self.groups, self.features)
-        bias = self.weight("bias", self.features) if self.use_bias else None
-        if norm is not None and not norm.follows_batch:
-            gain, offset = norm.affine(self.features)
-            kernel, bias = kernel * gain, offset if bias is None else bias * gain + offset
-            norm = None
-        y = convolve(x, kernel, self.stride, ((rows, rows), (columns, columns)), self.groups)
-        if bias is not None:
-            y += bias.astype(y.dtype)
+        """`norm` follows the convolution, unless `weights.fold_norms` has merged the two."""
+        kernel = self.weight("weight", self.window, self.window, x.shape[-1], self.features)
+        # "SAME" would pad unevenly at stride 2, unlike PyTorch.
+        margin = (self.window // 2, self.window // 2)
+        y = convolve(x, kernel, self.stride, (margin, margin))
+        if self.has_variable("frozen", "folded_norm"):
+            return y + self.get_variable("frozen", "folded_norm")
         return y if norm is None else norm(y)
-
-
-def _pair(value: int | Pair) -> Pair:
-    return (value, value) if isinstance(value, int) else value

@@ -4,7 +4,7 @@ from flax import linen as nn
 
 from hrl_jax.models.kernels.pooling import max_pool
 from hrl_jax.models.kernels.windows import Images
-from hrl_jax.models.layers import BatchNorm, Conv, Trunk
+from hrl_jax.models.layers import BatchNorm, Conv, Trunk, relu
 
 
 def _shortcut(x: Images, features: int, stride: int) -> Images:
@@ -19,9 +19,9 @@ class Basic(nn.Module):
 
     @nn.compact
     def __call__(self, x: Images) -> Images:
-        y = nn.relu(Conv(self.width, 3, self.stride, name="conv1")(x, BatchNorm(name="bn1")))
+        y = relu(Conv(self.width, 3, self.stride, name="conv1")(x, BatchNorm(name="bn1")))
         y = Conv(self.width, 3, name="conv2")(y, BatchNorm(name="bn2"))
-        return nn.relu(y + _shortcut(x, self.width, self.stride))
+        return relu(y + _shortcut(x, self.width, self.stride))
 
 
 class Bottleneck(nn.Module):
@@ -30,10 +30,10 @@ class Bottleneck(nn.Module):
 
     @nn.compact
     def __call__(self, x: Images) -> Images:
-        y = nn.relu(Conv(self.width, 1, name="conv1")(x, BatchNorm(name="bn1")))
-        y = nn.relu(Conv(self.width, 3, self.stride, name="conv2")(y, BatchNorm(name="bn2")))
+        y = relu(Conv(self.width, 1, name="conv1")(x, BatchNorm(name="bn1")))
+        y = relu(Conv(self.width, 3, self.stride, name="conv2")(y, BatchNorm(name="bn2")))
         y = Conv(4 * self.width, 1, name="conv3")(y, BatchNorm(name="bn3"))
-        return nn.relu(y + _shortcut(x, 4 * self.width, self.stride))
+        return relu(y + _shortcut(x, 4 * self.width, self.stride))
 
 
 class ResNet(Trunk):
@@ -44,7 +44,7 @@ class ResNet(Trunk):
     @nn.compact
     def stages(self, x: Images) -> tuple[Images, ...]:
         # ReLU commutes with the maximum, and after it has a quarter of the pixels to visit.
-        x = nn.relu(max_pool(Conv(64, 7, 2, name="conv1")(x, BatchNorm(name="bn1")), 3, 2, 1))
+        x = relu(max_pool(Conv(64, 7, 2, name="conv1")(x, BatchNorm(name="bn1")), 3, 2, 1))
         stages = []
         for stage, depth in enumerate(self.depths):
             for index in range(depth):

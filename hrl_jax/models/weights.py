@@ -3,9 +3,9 @@
 import functools
 import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,31 +17,33 @@ from safetensors.numpy import load_file
 from hrl_jax import devices
 from hrl_jax.errors import UserError, some
 from hrl_jax.models.backbones import find_backbone
-from hrl_jax.models.layers import Layer
+from hrl_jax.models.layers import NORM_WEIGHTS, Conv, Layer, gain_and_offset
 from hrl_jax.models.network import Weights
 
 
 class Outline(NamedTuple):
     shapes: dict[str, tuple[int, ...]]  # Of every weight, in the order of their use.
-    stage_widths: tuple[int, ...]
     pooled_width: int
+    norms: dict[str, tuple[str, float]]  # The path and ε of the BatchNorm after a convolution.
 
 
 @functools.cache
 def outline(name: str) -> Outline:
     backbone = find_backbone(name)
-    shapes = {}
+    shapes, norms = {}, {}
 
-    def record(call, args, kwargs, context):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
+    def record(call: Callable, args: tuple, kwargs: dict, context: Any) -> Any:
         result = call(*args, **kwargs)
         if isinstance(context.module, Layer) and context.method_name == "weight":
             shapes["/".join((*context.module.path, args[0]))] = result.shape
+        if isinstance(context.module, Conv) and context.method_name == "__call__" and args[1:]:
+            norms["/".join(context.module.path)] = "/".join(args[1].path), args[1].epsilon
         return result
 
     image = jax.ShapeDtypeStruct((1, *[backbone.smallest_image] * 2, 3), jnp.float32)
     with devices.portable(), nn.intercept_methods(record):
         features, _ = jax.eval_shape(lambda x: backbone.module.init_with_output({}, x), image)
-    return Outline(shapes, tuple(s.shape[-1] for s in features.stages), features.pooled.shape[-1])
+    return Outline(shapes, features.pooled.shape[-1], norms)
 
 
 def load_weights(name: str, source: str = "", seed: int = 0) -> Weights:
@@ -93,6 +95,24 @@ def to_timm(weights: Weights) -> dict[str, np.ndarray]:
 
 def timm_name(path: str) -> str:
     return path.replace("/", ".")
+
+
+def fold_norms(name: str, weights: Weights, precision: str) -> Weights:
+    """The same frozen layers for bfloat16, with each BatchNorm merged into its convolution.
+
+    Otherwise every batch would cast all kernels anew. In float32 there is nothing to gain.
+    """
+    dtype = devices.compute_dtype(precision)
+    if dtype == jnp.float32:
+        return weights
+    folded = {path: w.astype(dtype) if w.ndim == 4 else w for path, w in weights.items()}
+    for conv, (norm, epsilon) in outline(name).norms.items():
+        if f"{norm}/weight" in weights:
+            scale, bias, mean, variance = (folded.pop(f"{norm}/{part}") for part in NORM_WEIGHTS)
+            gain, offset = gain_and_offset(scale, bias, mean, variance, epsilon)
+            folded[f"{conv}/weight"] = (weights[f"{conv}/weight"] * gain).astype(dtype)
+            folded[f"{conv}/folded_norm"] = offset.astype(dtype)
+    return folded
 
 
 def weights_digest(weights: Weights) -> str:

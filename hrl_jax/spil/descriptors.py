@@ -16,7 +16,7 @@ from hrl_jax.imaging.gabor import GaborBank
 from hrl_jax.models.kernels.pooling import spatial_mean
 from hrl_jax.models.layers import Features
 from hrl_jax.models.network import Pixels, Weights, frozen_features
-from hrl_jax.models.weights import weights_digest
+from hrl_jax.models.weights import fold_norms, weights_digest
 
 _VERSION = 1  # Part of the cache key: raise it when the same settings give other numbers.
 
@@ -50,7 +50,9 @@ class Descriptor:
     ) -> Iterator[Float[np.ndarray, "batch n"]]:
         size = devices.inference_batch_size(pixels.shape[1], len(rows))
         batches = (pixels[rows[start : start + size]] for start in range(0, len(rows), size))
-        return devices.map_batches(self, weights, batches, size)
+        return devices.map_batches(
+            self, fold_norms(self.extractor, weights, self.precision), batches, size
+        )
 
 
 def describe(

@@ -15,6 +15,7 @@ from hrl_jax.console import progress, say
 from hrl_jax.errors import UserError
 from hrl_jax.imaging.augmentation import Augmentation
 from hrl_jax.models.network import HEAD_BIAS, Weights
+from hrl_jax.models.weights import fold_norms
 from hrl_jax.training.checkpoints import Checkpoints, Position
 from hrl_jax.training.feed import Feed
 from hrl_jax.training.optimizers import Optimizer
@@ -52,7 +53,11 @@ class Trainer:
         prior = stream_frequencies(feed, len(weights[HEAD_BIAS]))
         log_prior = np.log(prior, dtype=np.float32) * recipe.class_correction
         self.constants = devices.replicate(
-            Constants(self.frozen, log_prior, feed.resident_images())
+            Constants(
+                fold_norms(recipe.backbone, self.frozen, recipe.precision),
+                log_prior,
+                feed.resident_images(),
+            )
         )
 
     def losses(self, epoch: int, first_step: int = 0) -> Iterator[jax.Array]:

@@ -1,5 +1,7 @@
 """Convolution. On a CPU each gradient is rewritten as a forward convolution or a product."""
 
+import math
+from collections.abc import Sequence
 from functools import partial
 
 import jax
@@ -8,29 +10,26 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from hrl_jax import devices
-from hrl_jax.models.kernels.windows import Images, Padding, interleave, pad, taps
+from hrl_jax.models.kernels.windows import Images, Padding, Pair, interleave, pad, settled, taps
 
 Kernel = Float[Array, "rows columns inputs outputs"]
-import os
 
-E = lambda k, d: int(os.environ.get(k, d))
+_NO_PADDING = ((0, 0), (0, 0))
 
 
-def convolve(x: Images, kernel: Kernel, stride: int, padding: Padding, groups: int = 1) -> Images:
+def convolve(x: Images, kernel: Kernel, stride: int, padding: Padding) -> Images:
     kernel = kernel.astype(x.dtype)
-    if groups > 1 or not devices.tracing_for_cpu():
-        return _plain(x, kernel, stride, padding, groups)
-    if x.shape[-1] < 8 and stride > 1 and E("S2D", 1):
+    if not devices.tracing_for_cpu():
+        return _plain(x, kernel, stride, padding)
+    if x.shape[-1] < 8 and stride > 1:
         x, kernel = _space_to_depth(pad(x, padding), kernel, stride)
-        return _convolve(x, kernel, 1, ((0, 0), (0, 0)))
+        return _convolve(x, kernel, 1, _NO_PADDING)
     return _convolve(x, kernel, stride, padding)
 
 
-def _plain(x: Images, kernel: Kernel, stride: int, padding: Padding, groups: int = 1) -> Images:
+def _plain(x: Images, kernel: Kernel, stride: int, padding: Padding) -> Images:
     layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(
-        x, kernel, (stride, stride), padding, dimension_numbers=layout, feature_group_count=groups
-    )
+    return lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=layout)
 
 
 def _space_to_depth(padded: Images, kernel: Kernel, stride: int) -> tuple[Images, Kernel]:
@@ -50,24 +49,34 @@ def _space_to_depth(padded: Images, kernel: Kernel, stride: int) -> tuple[Images
     )
 
 
-def _patches(x: Images, kernel: Kernel, stride: int, padding: Padding) -> Images:
-    return jnp.concatenate(taps(pad(x, padding), kernel.shape[:2], stride), -1)
+def _patches(x: Images, window: Sequence[int], stride: int, padding: Padding) -> Images:
+    return jnp.concatenate(taps(pad(x, padding), window, stride), -1)
+
+
+def _rows(x: Array) -> Array:
+    return x.reshape(-1, x.shape[-1])
 
 
 def _product(x: Images, kernel: Kernel, stride: int, padding: Padding) -> Images:
-    patches = _patches(x, kernel, stride, padding)
-    flat = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
-    return flat.reshape(*patches.shape[:3], -1)
+    patches = _patches(x, kernel.shape[:2], stride, padding)
+    return (_rows(patches) @ _rows(kernel)).reshape(*patches.shape[:3], -1)
+
+
+def _prefers_product(x: Images, kernel: Kernel) -> bool:
+    """Patches cost a copy of the pixels, but oneDNN's convolution costs one of the kernel."""
+    return kernel.shape[:2] == (1, 1) or len(_rows(x)) <= 2 * kernel.shape[3]
 
 
 def _forward(x: Images, kernel: Kernel, stride: int, padding: Padding) -> Images:
-    if (kernel.shape[:2] == (1, 1) and E("DOT", 1)) or kernel.shape[2] >= E("FP", 9999):
+    if _prefers_product(x, kernel):
         return _product(x, kernel, stride, padding)
     return _plain(x, kernel, stride, padding)
 
 
 def _input_gradient(x: Images, kernel: Kernel, stride: int, padding: Padding, dy: Images) -> Images:
     """Pixels of one phase of the stride meet only one phase of the kernel, at stride 1."""
+    if stride == 1 and _prefers_product(x, kernel):
+        return jax.linear_transpose(lambda x: _product(x, kernel, 1, padding), x)(dy)[0]
     sizes = [-(-size // stride) for size in x.shape[1:3]]
 
     def phase(*offsets: int) -> Images:
@@ -82,7 +91,7 @@ def _input_gradient(x: Images, kernel: Kernel, stride: int, padding: Padding, dy
             for axis in (0, 1)
         )
         if min(*rows, *columns) < 0:
-            return _forward(pad(dy, (rows, columns)), _flip(part), 1, ((0, 0), (0, 0)))
+            return _forward(pad(dy, (rows, columns)), _flip(part), 1, _NO_PADDING)
         return _forward(dy, _flip(part), 1, (rows, columns))
 
     dx = interleave([[phase(i, j) for j in range(stride)] for i in range(stride)])
@@ -91,36 +100,56 @@ def _input_gradient(x: Images, kernel: Kernel, stride: int, padding: Padding, dy
 
 def _flip(kernel: Kernel) -> Kernel:
     flipped = kernel[::-1, ::-1].swapaxes(2, 3)
-    return lax.optimization_barrier(flipped) if kernel.shape[:2] != (1, 1) else flipped
+    return settled(flipped) if kernel.shape[:2] != (1, 1) else flipped
 
 
 def _kernel_gradient(
     x: Images, kernel: Kernel, stride: int, padding: Padding, dy: Images
 ) -> Kernel:
-    if (
-        kernel.shape[:2] == (1, 1)
-        or (stride > 1 and E("SP", 1))
-        or kernel.shape[3] >= E("WP", 256)
-        or x.shape[3] < E("STEM", 0)
-    ):
-        form = _product
-    else:
-        form = _plain
-    return jax.linear_transpose(lambda k: form(x, k, stride, padding), kernel)(dy)[0]
+    """One product of shifted copies. At stride 1 each axis may shift either x or dy."""
+    rows, columns, inputs, outputs = kernel.shape
+
+    def copied(on_x: Pair) -> int:
+        shifts = math.prod(on_x), rows * columns // math.prod(on_x)
+        return inputs * shifts[0] * (shifts[0] > 1) + outputs * shifts[1] * (shifts[1] > 1)
+
+    choices = [(rows, columns), (1, columns), (1, 1)]
+    on_x = min(choices, key=copied) if stride == 1 else choices[0]
+    on_dy = rows // on_x[0], columns // on_x[1]
+    x_padding, dy_padding = list(padding), list(_NO_PADDING)
+    for axis in (0, 1):
+        if on_dy[axis] > 1:
+            x_padding[axis] = (0, 0)
+            dy_padding[axis] = tuple(on_dy[axis] - 1 - side for side in padding[axis])
+    left = _rows(_patches(x, on_x, stride, x_padding))
+    right = _rows(_patches(dy, on_dy, 1, dy_padding))
+    # A long sum into a small result gives the threads nothing to share, unless it is cut up.
+    pieces = math.gcd(len(left), 8) if len(left) > 8 * left.shape[1] + 8 * right.shape[1] else 1
+    left, right = (side.reshape(pieces, -1, side.shape[1]) for side in (left, right))
+    parts = jnp.einsum("pmi,pmo->pio", left, right) if pieces > 1 else [left[0].T @ right[0]]
+    total = sum(part.astype(jnp.float32) for part in parts).astype(kernel.dtype)
+    by_shift = total.reshape(*on_x, inputs, *on_dy, outputs)[:, :, :, ::-1, ::-1]
+    return by_shift.transpose(0, 3, 1, 4, 2, 5).reshape(kernel.shape)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def _convolve(x: Images, kernel: Kernel, stride: int, padding: Padding) -> Images:
-    return _forward(x, kernel, stride, padding)
+    return _forward_and_save(x, kernel, stride, padding)[0]
 
 
 def _backward(
     stride: int, padding: Padding, saved: tuple[Images, Kernel], dy: Images
 ) -> tuple[Images, Kernel]:
+    dy = settled(dy)
     return (
         _input_gradient(*saved, stride, padding, dy),
         _kernel_gradient(*saved, stride, padding, dy),
     )
 
 
-_convolve.defvjp(lambda x, kernel, *static: (_forward(x, kernel, *static), (x, kernel)), _backward)
+def _forward_and_save(x: Images, kernel: Kernel, stride: int, padding: Padding) -> tuple:
+    x = settled(x)
+    return _forward(x, kernel, stride, padding), (x, kernel)
+
+
+_convolve.defvjp(_forward_and_save, _backward)

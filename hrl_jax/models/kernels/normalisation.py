@@ -10,10 +10,9 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from hrl_jax import devices
-from hrl_jax.models.kernels.windows import Images
+from hrl_jax.models.kernels.windows import Images, settled
 
 Channels = Float[Array, " channels"]
-import os
 
 
 def channel_sums(term: Callable[..., Array], *images: Images) -> Channels:
@@ -22,7 +21,7 @@ def channel_sums(term: Callable[..., Array], *images: Images) -> Channels:
     if not devices.tracing_for_cpu():
         return term(*(x.astype(jnp.float32) for x in rows)).sum(0)
     # XLA's CPU reductions are scalar loops. Adding slices is not, and nor is a product with ones.
-    pieces = math.gcd(len(rows[0]), int(os.environ.get("FOLD", 16)))
+    pieces = math.gcd(len(rows[0]), 8)
     rows = [x.reshape(pieces, -1, x.shape[-1]) for x in rows]
     folded = sum(term(*(x[i].astype(jnp.float32) for x in rows)) for i in range(pieces))
     return jnp.ones(len(folded)) @ folded
@@ -53,7 +52,7 @@ def _forward(x: Images, scale: Channels, bias: Channels, epsilon: float) -> tupl
 
 def _backward(_: float, saved: tuple, cotangents: tuple) -> tuple[Images, Channels, Channels]:
     x, mean, inverse_deviation, gain = saved
-    dy = cotangents[0]
+    dy = settled(cotangents[0])
     d_bias = channel_sums(lambda dy: dy, dy)
     d_scale = (channel_sums(jnp.multiply, dy, x) - mean * d_bias) * inverse_deviation
     bias_mean, scale_mean = devices.total(jnp.stack([d_bias, d_scale])) / _count(x)

@@ -8,21 +8,15 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from hrl_jax import devices
-from hrl_jax.models.kernels.windows import Images, Padding, interleave, pad, taps
+from hrl_jax.models.kernels.windows import Images, Padding, interleave, pad, settled, taps
 
 
-def max_pool(x: Images, window: int, stride: int, padding: int = 0, ceil: bool = False) -> Images:
-    """With `ceil`, a last window that overhangs the edge counts too, as in PyTorch."""
-    rows, columns = (
-        (padding, padding + ceil * (-(size + 2 * padding - window) % stride))
-        for size in x.shape[1:3]
-    )
+def max_pool(x: Images, window: int, stride: int, margin: int) -> Images:
+    padding = ((margin, margin), (margin, margin))
     if devices.tracing_for_cpu():
-        return _max_pool(x, window, stride, (rows, columns), x.shape[1:3])
+        return _max_pool(x, window, stride, padding, x.shape[1:3])
     windows, strides = (1, window, window, 1), (1, stride, stride, 1)
-    return lax.reduce_window(
-        x, -jnp.inf, lax.max, windows, strides, ((0, 0), rows, columns, (0, 0))
-    )
+    return lax.reduce_window(x, -jnp.inf, lax.max, windows, strides, ((0, 0), *padding, (0, 0)))
 
 
 def average_pool(x: Images, window: int) -> Images:
@@ -54,24 +48,26 @@ def spatial_mean(x: Images) -> Float[Array, "batch channels"]:
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2, 3, 4))
 def _max_pool(x: Images, window: int, stride: int, padding: Padding, size: tuple) -> Images:
-    return functools.reduce(jnp.maximum, taps(pad(x, padding, -jnp.inf), (window, window), stride))
+    return _forward(x, window, stride, padding, size)[0]
 
 
 def _forward(
     x: Images, window: int, stride: int, padding: Padding, size: tuple
 ) -> tuple[Images, Array]:
-    y = _max_pool(x, window, stride, padding, size)
+    candidates = taps(settled(pad(x, padding, -jnp.inf)), (window, window), stride)
+    largest = functools.reduce(jnp.maximum, (c.astype(jnp.float32) for c in candidates))
+    y = settled(largest.astype(x.dtype))
     # The first of equal values wins, as in PyTorch and in XLA's own gradient.
     winner = jnp.zeros(y.shape, jnp.int8)
-    candidates = taps(pad(x, padding, -jnp.inf), (window, window), stride)
     for position, candidate in reversed(list(enumerate(candidates))):
         winner = jnp.where(candidate == y, position, winner)
-    return y, winner
+    return y, settled(winner)
 
 
 def _backward(
     window: int, stride: int, padding: Padding, size: tuple, winner: Array, dy: Images
 ) -> tuple[Images]:
+    dy = settled(dy)
     blocks = [-(-length // stride) for length in size]
 
     def phase(row: int, column: int) -> Images:

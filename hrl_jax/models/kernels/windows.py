@@ -11,6 +11,11 @@ Pair = tuple[int, int]
 Padding = tuple[Pair, Pair]  # (top, bottom), (left, right); a negative amount crops.
 
 
+def settled[T](x: T) -> T:
+    """Makes XLA store `x`. Fused into a shuffle of pixels, arithmetic runs as a scalar loop."""
+    return lax.optimization_barrier(x)
+
+
 def pad(x: Images, padding: Padding, value: float = 0) -> Images:
     rows, columns = padding
     return lax.pad(x, jnp.array(value, x.dtype), ((0, 0, 0), (*rows, 0), (*columns, 0), (0, 0, 0)))
@@ -33,6 +38,8 @@ def taps(padded: Images, window: Sequence[int], stride: int) -> list[Images]:
 
 def interleave(phases: Sequence[Sequence[Images]]) -> Images:
     """The image whose pixel (s·y + i, s·x + j) is pixel (y, x) of `phases[i][j]`."""
+    if len(phases) == 1:
+        return phases[0][0]
     batch, height, width, channels = phases[0][0].shape
-    rows = jnp.stack([jnp.concatenate(row, -1) for row in phases], 2)
-    return rows.reshape(batch, height * len(phases), width * len(phases), channels)
+    rows = jnp.stack([jnp.concatenate(settled(row), -1) for row in phases], 2)
+    return settled(rows).reshape(batch, height * len(phases), width * len(phases), channels)

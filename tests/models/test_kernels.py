@@ -1,0 +1,82 @@
+"""Each fast CPU form against the plain operation, in values and gradients."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from hrl_jax import devices
+from hrl_jax.models.kernels.convolution import convolve
+from hrl_jax.models.kernels.normalisation import batch_norm
+from hrl_jax.models.kernels.pooling import average_pool, max_pool
+
+
+def assert_same(ours, reference, arguments, tolerance=1e-4):
+    def with_gradients(function, *arguments):
+        value, pull_back = jax.vjp(function, *arguments)
+        cotangent = np.random.default_rng(1).standard_normal(value.shape).astype(jnp.bfloat16)
+        return value, *pull_back(cotangent.astype(value.dtype))
+
+    found = devices.jit(lambda *a: with_gradients(ours, *a))(*arguments)
+    exact = [np.float32(argument) for argument in arguments]
+    expected = jax.jit(lambda *a: with_gradients(reference, *a))(*exact)
+    for a, b in zip(found, expected, strict=True):
+        np.testing.assert_allclose(np.float32(a), b, atol=tolerance * np.abs(b).max())
+
+
+def normal(*shape, dtype=np.float32):
+    return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-4), (jnp.bfloat16, 2e-2)])
+@pytest.mark.parametrize(
+    ("shape", "outputs", "window", "stride"),
+    [
+        pytest.param((2, 17, 14, 3), 16, 7, 2, id="stem"),
+        pytest.param((4, 14, 13, 8), 8, 3, 1, id="long sum"),
+        pytest.param((3, 7, 9, 32), 8, 3, 1, id="narrowing"),
+        pytest.param((3, 7, 6, 8), 48, 3, 1, id="widening"),
+        pytest.param((1, 2, 3, 16), 16, 3, 1, id="few pixels"),
+        pytest.param((2, 9, 12, 8), 16, 3, 2, id="strided"),
+        pytest.param((1, 1, 2, 8), 16, 3, 2, id="strided, smaller than the window"),
+        pytest.param((2, 7, 8, 8), 16, 1, 2, id="strided 1x1"),
+        pytest.param((8, 7, 5, 8), 12, 1, 1, id="1x1"),
+    ],
+)
+def test_convolution_equals_the_plain_one(shape, outputs, window, stride, dtype, tolerance):
+    padding = ((window // 2,) * 2,) * 2
+    layout = ("NHWC", "HWIO", "NHWC")
+    assert_same(
+        lambda x, k: convolve(x, k, stride, padding),
+        lambda x, k: lax.conv_general_dilated(x, k, (stride,) * 2, padding, None, None, layout),
+        [normal(*shape, dtype=dtype), normal(window, window, shape[-1], outputs, dtype=dtype)],
+        tolerance,
+    )
+
+
+@pytest.mark.parametrize("shape", [(2, 8, 8, 4), (3, 7, 10, 5), (1, 1, 2, 3)])
+def test_max_pooling_equals_the_plain_one_also_on_ties(shape):
+    margins = ((0, 0), (1, 1), (1, 1), (0, 0))
+    assert_same(
+        lambda x: max_pool(x, 3, 2, 1),
+        lambda x: lax.reduce_window(x, -np.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), margins),
+        [normal(*shape).round()],
+    )
+
+
+def test_average_pooling_drops_an_odd_edge():
+    assert_same(
+        lambda x: average_pool(x, 2),
+        lambda x: lax.reduce_window(x, 0.0, lax.add, (1, 2, 2, 1), (1, 2, 2, 1), "VALID") / 4,
+        [normal(2, 7, 6, 3)],
+    )
+
+
+@pytest.mark.parametrize("shape", [(4, 6, 6, 8), (3, 5, 7, 3)])
+def test_batch_norm_equals_its_definition(shape):
+    def definition(x, scale, bias):
+        return (x - x.mean((0, 1, 2))) / jnp.sqrt(x.var((0, 1, 2)) + 1e-5) * scale + bias
+
+    arguments = [normal(*shape) * 2 + 3, normal(shape[-1]), normal(shape[-1]) + 1]
+    assert_same(lambda *a: batch_norm(*a, 1e-5)[0], definition, arguments)
