@@ -3,6 +3,7 @@
 Example: hrl predict --model=runs/first --data=new_images --out=predictions.csv
 """
 
+import gc
 import re
 from dataclasses import fields
 from typing import Any
@@ -59,6 +60,8 @@ def run(values: flags.FlagValues) -> None:
         raise UserError("give --model=RUN and one --data=SOURCE, such as an image or a folder.")
     if values.submission and not values.out:
         raise UserError("--submission needs --out=FILE.csv.")
+    # Importing and tracing make lasting objects; collecting among them is a fifth of the start.
+    gc.set_threshold(100_000)
     from hrl_jax.pipeline.predict import predict, start_labelling
     from hrl_jax.report.text import prediction_lines
 

@@ -62,7 +62,8 @@ class Model:
         return " + ".join(parts) + ", averaged over four flips" * self.test_time_augmentation
 
     def batch_size(self, images: int) -> int:
-        largest = max(size for size, _ in self.views)
+        # On a CPU, 512 images of 32 px took nine times as long each as 128 of them.
+        largest = max(64, *(size for size, _ in self.views))
         flips = len(FLIPS) if self.test_time_augmentation else 1
         return max(1, devices.inference_batch_size(largest, images * flips) // flips)
 

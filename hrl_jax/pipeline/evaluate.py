@@ -146,7 +146,7 @@ def _for_task(file: Predictions, catalog: Catalog, choice: str) -> tuple[Predict
         file = replace(file, classes=catalog.classes, probabilities=np.c_[1 - values, values])
         return file, [f"As in ISIC 2020, `target` is the probability of {catalog.classes[1]}."]
     if choice and have != want:
-        task = choose_classes(choice, file.classes, strict=False)
+        task = choose_classes(choice, file.classes)
         names = tuple(dict.fromkeys(filter(None, task.values())))
         if set(map(class_key, names)) == want:
             merged = values @ np.array(

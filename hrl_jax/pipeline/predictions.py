@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 
 from hrl_jax.data.classes import class_key, plain_key
 from hrl_jax.data.listing import image_stem
-from hrl_jax.data.tables import IMAGE_COLUMNS, read_table, write_table
+from hrl_jax.data.tables import IMAGE_COLUMNS, Table, parse_number, read_table, write_table
 from hrl_jax.errors import UserError, some
 
 # Ever looser spellings of an image's name: as it is, without its extension, without its folder.
@@ -63,7 +63,7 @@ def write_predictions(
 def read_predictions(path: Path) -> Predictions:
     table = read_table(path)
     image = next(filter(None, map(table.find, (*IMAGE_COLUMNS, "lesion_id"))), None)
-    classes = tuple(name for name in table.header if name != image)
+    classes = tuple(name for name in table.header if name != image and not _is_text(table, name))
     if image is None or not classes or not table.rows:
         raise UserError(
             f"{path} is no predictions file. It needs a column `image`, one column of "
@@ -88,6 +88,12 @@ def read_predictions(path: Path) -> Predictions:
             "pass logits through a softmax first."
         )
     return Predictions(path, ids, classes, probabilities)
+
+
+def _is_text(table: Table, name: str) -> bool:
+    """Such as the predicted class's name, which other tools write beside the probabilities."""
+    cells = {cell.casefold() for cell in table.column(name)} - {"", "nan"}
+    return bool(cells) and all(parse_number(cell) is None for cell in cells)
 
 
 def match_names(

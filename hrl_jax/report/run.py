@@ -111,7 +111,7 @@ def _flat(tree: Mapping[str, Any], prefix: str = "") -> list[tuple[str, Any]]:
         if isinstance(value, Mapping):
             pairs += _flat(value, f"{prefix}{key}.")
         elif value not in ("", None, []):
-            pairs.append(
-                (prefix + key, ", ".join(map(str, value)) if isinstance(value, list) else value)
-            )
+            items = value if isinstance(value, list) else [value]
+            words = (f"{item:g}" if isinstance(item, float) else str(item) for item in items)
+            pairs.append((prefix + key, ", ".join(words)))
     return pairs

@@ -87,7 +87,8 @@ def test_rows_and_classes_are_matched_by_name(labels, predict):
     assert clean["accuracy"] == pytest.approx((PROBABILITIES.argmax(1) == CATALOG.labels).mean())
     ids = [f"images\\{name}.JPG" for name in CATALOG.ids[::-1]]
     other = predict(ids, PROBABILITIES[::-1, ::-1], ["NV", "Melanoma", "BCC"])
-    other.write_text(other.read_text().replace(",", ";").replace(";0.", ";0,"), "utf-8-sig")
+    text = other.read_text().replace("\n", ",remark\n")
+    other.write_text(text.replace(",", ";").replace(";0.", ";0,"), "utf-8-sig")
     assert evaluate(other, labels) == clean
 
 
