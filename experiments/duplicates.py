@@ -1,6 +1,6 @@
 """The duplicate search and the label check on HAM10000, with its lesion ids hidden.
 
-python experiments/duplicates.py HAM10000_FOLDER lesions|copies|labels|neighbours|scale [IMAGES]
+python experiments/duplicates.py HAM10000_FOLDER lesions|copies|labels|neighbours|audit|scale [IMAGES]
 
 Each study is one process, so that its peak memory is its own. `scale` searches IMAGES images.
 """
@@ -8,6 +8,7 @@ Each study is one process, so that its peak memory is its own. `scale` searches 
 import json
 import os
 import resource
+import subprocess
 import sys
 import time
 from collections import defaultdict
@@ -28,7 +29,7 @@ from hrl_jax.data.sources import read_catalog
 from hrl_jax.data.splits import assign_splits
 from hrl_jax.data.store import ImageStore, open_store
 from hrl_jax.data.tables import read_table
-from hrl_jax.files import write_json
+from hrl_jax.files import cache_folder, write_json
 from hrl_jax.models.weights import load_weights
 from hrl_jax.spil import duplicates
 from hrl_jax.spil.descriptors import describe
@@ -50,6 +51,7 @@ def search(read: Callable[[np.ndarray], np.ndarray], count: int) -> tuple[Links,
     return links, {
         "images": count,
         "cores": os.cpu_count(),
+        "load": round(os.getloadavg()[1], 1),
         "seconds": round(time.monotonic() - started, 1),
         "cpu_seconds": round(time.process_time() - used, 1),
         "peak_gigabytes": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024e-9, 2),
@@ -230,11 +232,28 @@ def scale(catalog: Catalog, store: ImageStore) -> dict[str, Any]:
     }
 
 
+def audit(source: str) -> dict[str, Any]:
+    """The whole command, cold and then again."""
+    if any(cache_folder("images").iterdir()):
+        sys.exit("Set HRL_CACHE to an empty folder.")
+    seconds = {}
+    with TemporaryDirectory() as folder:
+        for start in ("cold_seconds", "warm_seconds"):
+            started = time.monotonic()
+            command = ["-m", "hrl_jax", "audit", f"--data={source}", f"--workdir={folder}"]
+            subprocess.run([sys.executable, *command], check=True)
+            seconds[start] = round(time.monotonic() - started, 1)
+    return {**seconds, "cores": os.cpu_count(), "load": round(os.getloadavg()[1], 1)}
+
+
 if __name__ == "__main__":
     source, name = sys.argv[1:3]
-    catalog = read_catalog(source)
-    study = {f.__name__: f for f in (lesions, copies, labels, neighbours, scale)}[name]
-    result = study(catalog, open_store(catalog.files, *duplicates.VIEW))
+    if name == "audit":
+        result = audit(source)
+    else:
+        catalog = read_catalog(source)
+        study = {f.__name__: f for f in (lesions, copies, labels, neighbours, scale)}[name]
+        result = study(catalog, open_store(catalog.files, *duplicates.VIEW))
     print(json.dumps(result, indent=2))
     earlier = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     write_json(RESULTS, earlier | {name: result})

@@ -11,6 +11,7 @@ _SEEDS = 40  # The most alike matches, among which a first consistent set is sou
 _REFITS = 3
 _GRID = 64  # Points a side at which two aligned images are compared.
 _COMPARED_WIDTH = 0.8  # The margins hold rulers and captions that unrelated images share.
+_QUIET_SHARE = 0.35
 _FLAT = 0.001  # Detail weaker than this is rounding and compression.
 _BLACK = np.log(32 + 8)  # In `log_grey`: outside the lens, or the corners of a turned copy.
 
@@ -19,6 +20,15 @@ class Alignment(NamedTuple):
     # A place z in the first image lies at maps[0] * z + maps[1] * conj(z) + maps[2] in the second.
     maps: Complex[np.ndarray, "pairs 3"]
     matches: Int[np.ndarray, " pairs"]  # The spots that agree with the map.
+
+
+class Agreement(NamedTuple):
+    """Correlations of two aligned images' fine texture."""
+
+    overall: Float[np.ndarray, " pairs"]
+    # Where the texture is faintest. A shared ruler, hair, speck or outline is strong, and can
+    # raise the overall figure, but not this one.
+    quiet: Float[np.ndarray, " pairs"]
 
 
 def align(first: Keypoints, second: Keypoints) -> Alignment:
@@ -49,12 +59,8 @@ def correlate(
     first: UInt8[np.ndarray, "pairs size size 3"],
     second: UInt8[np.ndarray, "pairs size size 3"],
     maps: Complex[np.ndarray, "pairs 3"],
-) -> Float[np.ndarray, " pairs"]:
-    """Correlation of the aligned images' fine texture, over the middle of the closer view.
-
-    Contrast is evened out first. A shared hair, ruler, speck or rim then counts for no more than
-    the area it covers, and only skin that agrees throughout scores high.
-    """
+) -> Agreement:
+    """Compares the middle of the closer view with the same skin in the other."""
     line = np.linspace(-_COMPARED_WIDTH / 2, _COMPARED_WIDTH / 2, _GRID)
     grid = (line + 1j * line[:, None]).astype(np.complex64)
     a, b, shift = maps.T[..., None, None]
@@ -73,21 +79,25 @@ def correlate(
         )
         seen &= (np.maximum(np.abs(places.real), np.abs(places.imag)) < 0.5) & (view > _BLACK)
         views.append(view)
-    weight = (blur((~seen).astype(np.float32), 2) < 0.05).astype(np.float32)
-    x, y = (_texture(view, weight) for view in views)
-    # The floor marks down pairs that overlap in too little to judge.
-    floor = 0.1 * _GRID**2
-    energies = [np.maximum(np.square(t).sum(axis=(1, 2)), floor) for t in (x, y)]
+    seen = blur((~seen).astype(np.float32), 2) < 0.05  # Clear of the edge of what both show.
+    details = [view - blur(view, 1) for view in views]
+    loudness = np.where(seen, blur(np.abs(details[0] * details[1]), 2), np.inf)
+    ranked = np.sort(loudness.reshape(len(seen), _GRID**2), axis=1)
+    limit = ranked[np.arange(len(seen)), (_QUIET_SHARE * seen.sum(axis=(1, 2))).astype(int)]
+    x, y = (_evened(blur(detail, 0.8)) * seen for detail in details)
+    quiet = loudness <= limit[:, None, None]
+    return Agreement(_correlation(x, y, 0.1), _correlation(x * quiet, y * quiet, 0.025))
+
+
+def _evened(detail: Float[np.ndarray, "pairs grid grid"]) -> Float[np.ndarray, "pairs grid grid"]:
+    """At about unit strength everywhere, but for areas too flat to have any."""
+    return detail / np.sqrt(blur(np.square(detail), 1.5) + _FLAT**2)
+
+
+def _correlation(x: np.ndarray, y: np.ndarray, least_area: float) -> Float[np.ndarray, " pairs"]:
+    """Marked down where the share of the grid with texture is too small to judge by."""
+    energies = [np.maximum(np.square(t).sum(axis=(1, 2)), least_area * _GRID**2) for t in (x, y)]
     return (x * y).sum(axis=(1, 2)) / np.sqrt(energies[0] * energies[1])
-
-
-def _texture(
-    view: Float[np.ndarray, "pairs grid grid"], weight: Float[np.ndarray, "pairs grid grid"]
-) -> Float[np.ndarray, "pairs grid grid"]:
-    """Detail at about unit strength everywhere, but for areas too flat to have any."""
-    detail = view - blur(view, 1)
-    detail = blur(detail - blur(detail, 2), 1.2)
-    return weight * detail / np.sqrt(blur(np.square(detail), 3) + _FLAT**2)
 
 
 def _match(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

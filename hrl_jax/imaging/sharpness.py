@@ -5,7 +5,7 @@ from jaxtyping import Float, UInt8
 
 from hrl_jax.imaging.keypoints import blur, log_grey
 
-BLURRY_BELOW = 1.7  # For images of 160 pixels a side.
+BLURRY_BELOW = 1.5  # For images of 160 pixels a side.
 
 _MARGIN = 0.15  # The lens's rim is sharp even where the skin is not.
 _NOISE = 0.001  # Keeps the rounding noise of a flat image from passing for detail.
@@ -16,9 +16,10 @@ def sharpness(pixels: UInt8[np.ndarray, "images size size 3"]) -> Float[np.ndarr
     margin = round(_MARGIN * pixels.shape[1])
     grey = log_grey(pixels[:, margin:-margin, margin:-margin])
 
-    def energy(sigma: float) -> np.ndarray:
+    def strength(sigma: float) -> np.ndarray:
         smooth = blur(grey, sigma)[:, 6:-6, 6:-6]
         laplacian = np.diff(smooth[:, :, 1:-1], 2, axis=1) + np.diff(smooth[:, 1:-1], 2, axis=2)
-        return np.square(laplacian).mean(axis=(1, 2))
+        # Squared, a dark lesion's outline would outweigh all the texture.
+        return np.abs(laplacian).mean(axis=(1, 2))
 
-    return np.sqrt(energy(0.7) / (energy(1.4) + _NOISE**2))
+    return strength(0.7) / (strength(1.4) + _NOISE)

@@ -23,9 +23,10 @@ from hrl_jax.spil.spot_index import Mapper, SpotIndex
 
 VIEW = (160, "squash")  # The same for every config, so that the split is too.
 
-_VERSION = 2  # Part of the cache key: raise it when any link could change.
-# A pair is confirmed by either: (spots that agree on one map, correlation of the aligned texture).
-_CONFIRMING = ((6, 0.35), (10, 0.2))
+_VERSION = 3  # Part of the cache key: raise it when any link could change.
+# Either confirms a pair: the least (spots that agree on one map, overall and quiet correlation).
+# The second is for copies whose faint texture is lost, or that never had any.
+_CONFIRMING = np.array([(6, 0.3, 0.22), (25, 0.65, -1)])
 _COPY_CORRELATION = 0.9
 _MOST_ROUNDS = 6
 _IMAGES_A_TASK, _PAIRS_A_TASK = 8, 16
@@ -146,10 +147,11 @@ def _all_keypoints(read: _Reader, count: int, mapper: Mapper) -> Keypoints:
 def _confirm(pairs: np.ndarray, keypoints: Keypoints, read: _Reader, mapper: Mapper) -> Links:
     def confirm(task: np.ndarray) -> Links:
         maps, matches = align(keypoints.take(task[:, 0]), keypoints.take(task[:, 1]))
-        aligned = matches >= min(spots for spots, _ in _CONFIRMING)
+        aligned = matches >= _CONFIRMING[:, 0].min()
         task, maps, matches = task[aligned], maps[aligned], matches[aligned]
-        correlation = correlate(read(task[:, 0]), read(task[:, 1]), maps)
-        passed = np.any([(matches >= n) & (correlation >= c) for n, c in _CONFIRMING], axis=0)
+        correlation, quiet = correlate(read(task[:, 0]), read(task[:, 1]), maps)
+        measured = np.stack([matches, correlation, quiet], axis=1)
+        passed = (measured[:, None] >= _CONFIRMING).all(axis=2).any(axis=1)
         evidence = np.where(correlation >= _COPY_CORRELATION, COPY, SAME_SKIN)
         return Links(task, evidence, matches, correlation).take(passed)
 

@@ -45,12 +45,14 @@ def rank_labels(
         return sums[lesion]
 
     predicted = fit_ridge(descriptors, labels, classes, _RIDGE, groups).leave_group_out
-    # Agreeing duplicates clear nothing, since a copy inherits its original's wrong label.
-    dissent = lesion_sums(given) * ~given / np.maximum(sizes[lesion, None] - 1, 1)
-    support = lesion_sums(predicted) / sizes[lesion, None] + _DUPLICATES_VOTE * dissent
+    votes = lesion_sums(given) - given
+    # Duplicates vote only where they disagree, since a copy inherits its original's wrong label.
+    disputed = (votes * ~given).any(axis=1)
+    votes *= _DUPLICATES_VOTE * disputed[:, None] / np.maximum(sizes[lesion, None] - 1, 1)
+    support = lesion_sums(predicted) / sizes[lesion, None] + votes
     rivals = np.where(given, -np.inf, support)
     margins = rivals.max(axis=1) - support[given]
-    outvoted = dissent.any(axis=1) & (margins > 0)
+    outvoted = disputed & (margins > _DUPLICATES_VOTE / 2)
     # A class too rare or too hard to learn is not thereby wrong: only what exceeds its usual
     # margin counts.
     for label in np.unique(labels):
