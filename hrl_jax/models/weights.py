@@ -18,7 +18,7 @@ from hrl_jax import devices
 from hrl_jax.errors import UserError, some
 from hrl_jax.models.backbones import find_backbone
 from hrl_jax.models.layers import NORM_WEIGHTS, Conv, Layer, gain_and_offset
-from hrl_jax.models.network import Weights
+from hrl_jax.models.network import HEAD_BIAS, HEAD_WEIGHT, Weights
 
 
 class Outline(NamedTuple):
@@ -63,6 +63,13 @@ def load_weights(name: str, source: str = "", seed: int = 0) -> Weights:
             f"file with timm's names, a timm tag such as {backbone.tag}, or random."
         ) from None
     return from_timm(name, state, str(path))
+
+
+def random_head(backbone: str, classes: int, seed: int) -> Weights:
+    """Uniform within ±1/√inputs, as PyTorch starts a linear layer."""
+    width = outline(backbone).pooled_width
+    draws = np.random.default_rng(seed).uniform(-1, 1, (classes, width + 1)) / np.sqrt(width)
+    return {HEAD_WEIGHT: np.float32(draws[:, :-1]), HEAD_BIAS: np.float32(draws[:, -1])}
 
 
 def from_timm(name: str, state: Mapping[str, np.ndarray], origin: str) -> Weights:

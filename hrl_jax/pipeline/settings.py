@@ -45,6 +45,7 @@ def base_config() -> ConfigDict:
                 "hidden": 2000,
                 "class_weight_power": 0.0,
                 "ridge": 0.0,
+                "discriminant": False,
                 "ranking": "in_sample",
                 "confusing_fraction": 0.1,
                 "repeat": 2,

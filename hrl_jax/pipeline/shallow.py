@@ -16,6 +16,7 @@ from hrl_jax.models.weights import load_weights, outline
 from hrl_jax.pipeline.dataset import Dataset
 from hrl_jax.scoring.metrics import fit_temperature
 from hrl_jax.spil.descriptors import Descriptor, describe
+from hrl_jax.spil.discriminant import as_discriminant
 from hrl_jax.spil.ridge import RidgeFit, RidgeOptions, class_shares, fit_ridge
 
 
@@ -53,6 +54,9 @@ class Fit(NamedTuple):
     labels: Int[np.ndarray, " images"]
     class_prior: Float[np.ndarray, " classes"]  # The classes' shares of the weight in the solve.
 
+    def as_discriminant(self) -> Self:
+        return self._replace(ridge=as_discriminant(self.ridge, self.labels, self.class_prior))
+
     def temperature(self) -> float:
         """What makes logits of the scores, found without the validation set."""
         return fit_temperature(self.ridge.leave_group_out, self.labels, self.class_prior)
@@ -84,14 +88,8 @@ def closed_form_head(
     options = RidgeOptions(hidden=0, class_weight_power=float(balanced))
     width = outline(model.descriptor.extractor).pooled_width
     fit = fit_on_training_set(dataset, spil if spil and shared else model, options, width)
+    fit = fit.as_discriminant()
     mean, deviation, _, output = (np.asarray(array) for array in fit.ridge.network)
     output = output / np.float32(fit.temperature())
     weight = output[:-1].T / deviation
     return {HEAD_WEIGHT: weight, HEAD_BIAS: output[-1] - weight @ mean}
-
-
-def random_head(backbone: str, classes: int, seed: int) -> Weights:
-    """Uniform within ±1/√inputs, as PyTorch starts a linear layer."""
-    width = outline(backbone).pooled_width
-    draws = np.random.default_rng(seed).uniform(-1, 1, (classes, width + 1)) / np.sqrt(width)
-    return {HEAD_WEIGHT: np.float32(draws[:, :-1]), HEAD_BIAS: np.float32(draws[:, -1])}

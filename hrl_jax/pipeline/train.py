@@ -17,7 +17,7 @@ from hrl_jax.errors import UserError
 from hrl_jax.files import fingerprint
 from hrl_jax.inference.members import ClosedForm, with_ridge_network
 from hrl_jax.inference.model import Member, Model
-from hrl_jax.models.weights import weights_digest
+from hrl_jax.models.weights import random_head, weights_digest
 from hrl_jax.pipeline.config import ConfigSource, flatten, load_config
 from hrl_jax.pipeline.dataset import Dataset, Sources, load_dataset, timed
 from hrl_jax.pipeline.deep import fine_tune, make_feed, make_recipe, split_logits
@@ -28,7 +28,6 @@ from hrl_jax.pipeline.shallow import (
     Fit,
     closed_form_head,
     fit_on_training_set,
-    random_head,
 )
 from hrl_jax.scoring.calibration import softmax
 from hrl_jax.scoring.metrics import fit_temperature
@@ -115,6 +114,7 @@ def _run(
             fit = fit_on_training_set(dataset, spil, _ridge_options(config))
             confusing = _find_confusing(config, dataset, fit, run)
     if spil and not config.train.epochs:
+        fit = fit.as_discriminant() if config.spil.discriminant else fit
         model = _closed_form_model(spil, fit, split.catalog.classes)
     else:
         if config.model.closed_form_start:

@@ -96,7 +96,7 @@ def test_a_local_file_loads_and_another_models_file_is_refused(tmp_path):
 
 
 def test_weights_that_cannot_be_had_are_an_error_never_random(tmp_path, monkeypatch):
-    with pytest.raises(UserError, match="absent.safetensors cannot be read"):
+    with pytest.raises(UserError, match=r"absent\.safetensors cannot be read"):
         load_weights("resnet18", str(tmp_path / "absent.safetensors"))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(UserError, match=r"cannot fetch the weights timm/resnet18\.no_such_tag"):

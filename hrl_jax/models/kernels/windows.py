@@ -6,6 +6,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from hrl_jax import devices
+
 Images = Float[Array, "batch height width channels"]
 Pair = tuple[int, int]
 Padding = tuple[Pair, Pair]  # (top, bottom), (left, right); a negative amount crops.
@@ -13,7 +15,7 @@ Padding = tuple[Pair, Pair]  # (top, bottom), (left, right); a negative amount c
 
 def settled[T](x: T) -> T:
     """Makes XLA store `x`. Fused into a shuffle of pixels, arithmetic runs as a scalar loop."""
-    return lax.optimization_barrier(x)
+    return lax.optimization_barrier(x) if devices.tracing_for_cpu() else x
 
 
 def pad(x: Images, padding: Padding, value: float = 0) -> Images:
