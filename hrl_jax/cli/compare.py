@@ -31,7 +31,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def claim_arguments(values: flags.FlagValues, unparsed: list[str]) -> list[str]:
-    values.runs = [*values.runs, *(word for word in unparsed if not word.startswith("-"))]
+    values["runs"].value = [*values.runs, *(word for word in unparsed if not word.startswith("-"))]
     return [word for word in unparsed if word.startswith("-")]
 
 

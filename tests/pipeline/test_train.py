@@ -2,9 +2,11 @@
 
 import csv
 import json
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -69,7 +71,8 @@ def test_tensorboard_has_the_curve_of_the_history(run):
     while data:
         length = int.from_bytes(data[:8], "little")
         event, data = Event.FromString(data[12 : 12 + length]), data[16 + length :]
-        found |= {event.step: v.simple_value for v in event.summary.value if v.tag == "train_loss"}
+        if event.summary.value and event.summary.value[0].tag == "train_loss":
+            found[event.step] = event.summary.value[0].simple_value
     history = rows(run.workdir / "history.csv")
     assert found == pytest.approx({int(row["epoch"]): float(row["train_loss"]) for row in history})
 
@@ -154,6 +157,17 @@ def test_bad_input_is_one_error_and_leaves_no_run(folders, monkeypatch, flags, m
         main(["train", "--workdir=run", *flags])
     assert stop.value.code.startswith("error: ") and message in stop.value.code
     assert not (folders.parent / "run").exists()
+
+
+def test_the_documented_python_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for page in ("method.md", "training.md"):
+        text = (Path(__file__).parents[2] / "docs" / page).read_text("utf-8")
+        for code in re.findall("(?s)```python\n(.*?)```", text):
+            exec(code, names)
+    assert len(names["sampler"]) == 220 and names["model"].classes[-1] == "nevus"
+    assert names["get_config"]().model.name == "resnet50"
 
 
 def test_help_does_not_import_jax():

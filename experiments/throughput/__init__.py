@@ -1,0 +1,1 @@
+"""Images a second, beside PyTorch with timm, on generated images and random weights."""

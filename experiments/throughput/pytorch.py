@@ -1,0 +1,228 @@
+"""PyTorch's side, tuned: channels_last, bfloat16, a fused optimizer, and torch.compile."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import timm
+import torch
+from PIL import Image
+from torch.fx.experimental.optimization import fuse
+from torch.nn import functional
+from torchvision.transforms import v2
+
+from experiments.throughput import work
+from experiments.throughput.work import AUGMENTATION, CLASSES, Job, Workload
+from hrl_jax.allocator import reuse_freed_memory
+
+_YIQ = np.float32([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
+
+
+def _device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def _wait(_: Any) -> None:
+    if _device() == "cuda":
+        torch.cuda.synchronize()
+
+
+def _model(job: Job, classes: int) -> Any:
+    torch.backends.cudnn.benchmark = True
+    if _device() == "cpu":
+        reuse_freed_memory()  # It helps PyTorch too.
+    model = timm.create_model(job.model, num_classes=classes)
+    return model.to(_device(), memory_format=torch.channels_last)
+
+
+def _compiled(job: Job, function: Any, **options: Any) -> Any:
+    if "compiled" not in job.line:
+        return function
+    return torch.compile(function, options={"triton.cudagraphs": _device() == "cuda", **options})
+
+
+def _normalise(x: Any) -> Any:
+    """Channels-last images from 0 to 255. One mean and deviation cost as much as three."""
+    return ((x.float() - 115) / 58).permute(0, 3, 1, 2)
+
+
+def _turn(angle: Any) -> Any:
+    return torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
+
+
+def _augment(images: Any, yiq: Any, rgb: Any) -> Any:
+    """Crop, rotation and flips in one resampling, then one colour matrix an image."""
+    draws, limits = torch.rand(11, len(images), device=images.device) * 2 - 1, AUGMENTATION
+    side = (1 - (1 - limits["smallest_area"]) * (draws[0] + 1) / 2).sqrt()
+    stretch = (draws[1] * math.log(limits["aspect"]) / 2).exp()
+    extent = torch.stack([side * stretch, side / stretch], 1).clamp(max=1)
+    linear = _turn(draws[2] * math.radians(limits["rotation"]))
+    linear = linear * (extent * draws[3:5].T.sign())[:, None]
+    affine = torch.cat([linear, ((1 - extent) * draws[5:7].T)[..., None]], 2)
+    x = images.permute(0, 3, 1, 2).float()
+    grid = functional.affine_grid(affine, x.shape, align_corners=False)
+    x = functional.grid_sample(x, grid, padding_mode="reflection", align_corners=False)
+    x = x.permute(0, 2, 3, 1).flatten(1, 2)
+    brightness, contrast, saturation = (
+        (1 + draw * limits[name])[:, None, None]
+        for draw, name in zip(draws[7:10], ("brightness", "contrast", "saturation"), strict=True)
+    )
+    chroma = saturation * _turn(draws[10] * limits["hue"] * 2 * math.pi)
+    matrix = rgb[:, :1] @ yiq[:1] + rgb[:, 1:] @ chroma @ yiq[1:]
+    grey = x.mean(1, keepdim=True) @ yiq[:1].T
+    x = x @ (brightness * contrast * matrix).mT + brightness * (1 - contrast) * grey
+    return x.clamp(0, 255).view(images.shape)
+
+
+class _Files:
+    def __init__(self, job: Job, folder: Path) -> None:
+        self.files, self.labels = work.jpegs(folder, job.images), work.labels(job)
+        limits = AUGMENTATION
+        area, aspect = limits["smallest_area"], limits["aspect"]
+        self.transform = v2.Compose(
+            [
+                v2.RandomResizedCrop(job.size, (area, 1), (1 / aspect, aspect)),
+                v2.RandomRotation(limits["rotation"], v2.InterpolationMode.BILINEAR),
+                v2.RandomHorizontalFlip(),
+                v2.RandomVerticalFlip(),
+                v2.ColorJitter(
+                    *(limits[k] for k in ("brightness", "contrast", "saturation", "hue"))
+                ),
+            ]
+        )
+        self.size = job.size
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
+        with Image.open(self.files[index]) as image:
+            image.draft("RGB", (self.size, self.size))
+            return np.array(self.transform(image.convert("RGB"))), self.labels[index]
+
+
+def _loader_batches(job: Job, folder: Path) -> Iterator[list[Any]]:
+    files = _Files(job, folder)
+    loader = torch.utils.data.DataLoader(
+        files,
+        job.batch,
+        # One endless epoch: the workers never stop and start.
+        sampler=torch.utils.data.RandomSampler(files, num_samples=2**40),
+        num_workers=len(os.sched_getaffinity(0)),
+        pin_memory=_device() == "cuda",
+        multiprocessing_context="fork",
+    )
+    return ([part.to(_device(), non_blocking=True) for part in batch] for batch in loader)
+
+
+def _device_batches(job: Job) -> Iterator[list[Any]]:
+    device = _device()
+    pixels, labels = (torch.as_tensor(make(job)).to(device) for make in (work.pixels, work.labels))
+    if job.line.startswith("bare"):
+        return itertools.repeat([pixels[: job.batch], labels[: job.batch]])
+    colours = [torch.as_tensor(matrix).to(device) for matrix in (_YIQ, np.linalg.inv(_YIQ))]
+    augment = torch.compile(_augment) if "compiled" in job.line else _augment
+    draws = (torch.randint(job.images, (job.batch,), device=device) for _ in itertools.count())
+    return ([augment(pixels[rows], *colours), labels[rows]] for rows in draws)
+
+
+def training(job: Job, folder: Path) -> Workload:
+    batches = _loader_batches(job, folder) if job.line.startswith("files") else _device_batches(job)
+    model = _model(job, CLASSES)
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9, fused=True)
+
+    def loss(images: Any, labels: Any) -> Any:
+        with torch.autocast(_device(), torch.bfloat16, enabled="float32" not in job.line):
+            return functional.cross_entropy(model(_normalise(images)), labels)
+
+    compiled = _compiled(job, loss)
+
+    def step(batch: list[Any]) -> None:
+        torch.compiler.cudagraph_mark_step_begin()
+        optimizer.zero_grad()
+        compiled(batch[0].float(), batch[1]).backward()
+        optimizer.step()
+
+    return Workload(map(step, batches), _wait, job.batch)
+
+
+def _frozen(job: Job, classes: int) -> Any:
+    """From uint8 on the host to floats on the host, with BatchNorm folded into the kernels."""
+    model = fuse(_model(job, classes).eval()).to(torch.bfloat16, memory_format=torch.channels_last)
+    forward = _compiled(job, lambda x: model(_normalise(x).bfloat16()).float(), freezing=True)
+
+    @torch.no_grad()
+    def run(batch: Any) -> Any:
+        return forward(batch.to(_device(), non_blocking=True)).to("cpu", non_blocking=True)
+
+    return run
+
+
+def _on_host(job: Job) -> Any:
+    pixels = torch.as_tensor(work.pixels(job))
+    return pixels.pin_memory() if _device() == "cuda" else pixels
+
+
+def inference(job: Job, _: Path) -> Workload:
+    batches = itertools.repeat(_on_host(job)[: job.batch])
+    return Workload(map(_frozen(job, CLASSES), batches), _wait, job.batch)
+
+
+def _gabor(image: np.ndarray, kernels: list[np.ndarray]) -> np.ndarray:
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32) / 255
+    magnitudes = [np.abs(cv2.filter2D(grey, -1, kernel)) for kernel in kernels]
+    mean, square = (
+        np.ravel([cv2.resize(x, (4, 4), interpolation=cv2.INTER_AREA) for x in maps])
+        for maps in (magnitudes, [m * m for m in magnitudes])
+    )
+    return np.concatenate([mean, np.sqrt(np.maximum(square - mean**2, 0))])
+
+
+def _confusing(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """2,000 sigmoid units, with λ chosen among ten by leave-one-out error."""
+    x = (x - x.mean(0)) / (x.std(0) + 1e-6)
+    projection = np.random.default_rng(0).random((x.shape[1], 2000), np.float32) * 2 - 1
+    h = np.tanh(x @ projection * math.sqrt(3 / x.shape[1]) / 2) / 2
+    targets = np.eye(CLASSES, dtype=np.float32)[labels]
+    values, vectors = np.linalg.eigh(h.T @ h)
+    z = h @ vectors
+    moment, squares, fits = z.T @ targets, z * z, []
+    for ridge in np.logspace(-2.5, 2, 10, dtype=np.float32) * values.mean():
+        shrink = 1 / (values + ridge)
+        errors = np.square(targets - z @ (moment * shrink[:, None])).sum(1)
+        fits.append((np.sum(errors / (1 - squares @ shrink) ** 2), errors))
+    return np.argsort(-min(fits, key=lambda fit: fit[0])[1])[: len(x) // 10]
+
+
+def spil(job: Job, _: Path) -> Workload:
+    pixels, run = _on_host(job), _frozen(job, classes=0)
+    kernels = [
+        cv2.getGaborKernel((7, 7), 1, k * np.pi / 8, np.pi / 2, 0.5, 0, cv2.CV_32F)
+        for k in range(8)
+    ]
+
+    def confusing() -> Iterator[np.ndarray]:
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            while True:
+                features = [run(batch) for batch in pixels.split(job.batch)]
+                texture = list(pool.map(lambda image: _gabor(image, kernels), pixels.numpy()))
+                _wait(None)
+                yield _confusing(
+                    np.hstack([torch.cat(features).numpy(), texture]), work.labels(job)
+                )
+
+    return Workload(confusing(), _wait, job.images)
+
+
+def peak_device_bytes() -> int:
+    return torch.cuda.max_memory_allocated() if _device() == "cuda" else 0
+
+
+def hardware() -> str:
+    return torch.cuda.get_device_name() if _device() == "cuda" else "cpu"
