@@ -37,6 +37,7 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _FILES_A_TASK = 4
+_HAIRLESS = "+hairless"
 
 # MAX_PIXELS takes the place of this warning, which starts below a phone's 108 megapixels.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -44,6 +45,15 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 class UnreadableImage(UserError):
     """One file that cannot be decoded, and why."""
+
+
+def method(resize: str, remove_hair: bool) -> str:
+    """The second half of a view."""
+    return resize + _HAIRLESS * remove_hair
+
+
+def parse_method(method: str) -> tuple[str, bool]:
+    return method.removesuffix(_HAIRLESS), method.endswith(_HAIRLESS)
 
 
 def check_view(size: int, resize: str) -> None:

@@ -16,6 +16,7 @@ class Backbone:
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     deviation: tuple[float, float, float] = (0.229, 0.224, 0.225)
     smallest_image: int = 32
+    base: str = ""  # The backbone whose pretrained weights it takes, where names and shapes match.
 
 
 BACKBONES = {
@@ -26,6 +27,12 @@ BACKBONES = {
     "resnet152": Backbone(ResNet(Bottleneck, (3, 8, 36, 3)), "fc"),
     "densenet121": Backbone(DenseNet(32, (6, 12, 24, 16)), "classifier"),
     "densenet161": Backbone(DenseNet(48, (6, 12, 36, 24)), "classifier"),
+    **{
+        f"densenet121_cut{layers}": Backbone(
+            DenseNet(32, (6, 12, layers), "cut_norm"), "classifier", base="densenet121"
+        )
+        for layers in range(1, 25)
+    },
 }
 
 

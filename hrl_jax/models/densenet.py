@@ -29,7 +29,12 @@ class Transition(nn.Module):
 class DenseNet(Trunk):
     growth: int
     depths: tuple[int, ...]
-    stage_starts = ("features.denseblock1", *(f"features.transition{i}" for i in (1, 2, 3)))
+    last_norm: str = "norm5"  # A network that is cut short needs a fresh one, by another name.
+
+    @property
+    def stage_starts(self) -> tuple[str, ...]:  # type: ignore[override]
+        transitions = (f"features.transition{i}" for i in range(1, len(self.depths)))
+        return ("features.denseblock1", *transitions)
 
     @nn.compact
     def stages(self, x: Images) -> tuple[Images, ...]:
@@ -42,5 +47,5 @@ class DenseNet(Trunk):
                 x = Transition(name=f"features.transition{block - 1}")(x)
             for layer in range(1, depth + 1):
                 x = DenseLayer(self.growth, name=f"features.denseblock{block}.denselayer{layer}")(x)
-        x = relu(BatchNorm(name="features.norm5")(x))
+        x = relu(BatchNorm(name=f"features.{self.last_norm}")(x))
         return (*stages, x)

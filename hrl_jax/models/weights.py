@@ -51,6 +51,10 @@ def load_weights(name: str, source: str = "", seed: int = 0) -> Weights:
     backbone = find_backbone(name)
     if source == "random":
         return _random(outline(name).shapes, np.random.default_rng(seed))
+    if backbone.base:
+        borrowed, shapes = load_weights(backbone.base, source), outline(name).shapes
+        fresh = _random({p: shapes[p] for p in fresh_paths(name)}, np.random.default_rng(seed))
+        return {path: fresh[path] if path in fresh else borrowed[path] for path in shapes}
     path = Path(source).expanduser()
     is_tag = not source or not (path.suffix or len(path.parts) > 1 or path.is_file())
     if is_tag:
@@ -63,6 +67,12 @@ def load_weights(name: str, source: str = "", seed: int = 0) -> Weights:
             f"file with timm's names, a timm tag such as {backbone.tag}, or random."
         ) from None
     return from_timm(name, state, str(path))
+
+
+def fresh_paths(name: str) -> list[str]:
+    """The weights that have no pretrained counterpart, and so start at random."""
+    pretrained = outline(find_backbone(name).base or name).shapes
+    return [path for path, shape in outline(name).shapes.items() if pretrained.get(path) != shape]
 
 
 def random_head(backbone: str, classes: int, seed: int) -> Weights:
@@ -138,6 +148,21 @@ def frozen_paths(name: str, stages: int) -> list[str]:
         return paths if stages else []
     first_tuned = next(i for i, p in enumerate(paths) if timm_name(p).startswith(starts[stages]))
     return paths[:first_tuned]
+
+
+def frozen_before_last(name: str, convolutions: int) -> list[str]:
+    """All weights but those of the last `convolutions`, linear layers counted, and their norms."""
+    shapes, _, norms = outline(name)
+    layer_of = {path: path.rpartition("/")[0] for path in shapes}
+    layers = [layer_of[p] for p in shapes if p.endswith("/weight") and len(shapes[p]) > 1]
+    if not 0 <= convolutions <= len(layers):
+        raise UserError(f"cannot tune {convolutions} convolutions: {name} has {len(layers)}.")
+    if convolutions == len(layers):
+        return []
+    last = layers[-convolutions - 1]
+    ends = last, norms.get(last, (last,))[0]
+    paths = list(shapes)
+    return paths[: 1 + max(i for i, path in enumerate(paths) if layer_of[path] in ends)]
 
 
 def _download(repository: str) -> Path:
