@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 from ml_collections import ConfigDict
 
 from hrl_jax import devices
+from hrl_jax.data.decoding import method
 from hrl_jax.data.sampling import Sampler
 from hrl_jax.imaging.augmentation import Augmentation
 from hrl_jax.inference.members import FineTuned
@@ -49,7 +50,8 @@ def make_recipe(config: ConfigDict) -> Recipe:
 def make_feed(config: ConfigDict, dataset: Dataset, confusing: list[str]) -> Feed:
     catalog = dataset.split.catalog
     training = catalog.splits == "train"
-    pixels = dataset.stores[config.data.image_size, config.data.resize].pixels
+    resize = method(config.data.resize, config.data.remove_hair)
+    pixels = dataset.stores[config.data.image_size, resize].pixels
     examples = Examples(pixels, dataset.split.rows[training], catalog.labels[training])
     repeated = np.flatnonzero(np.isin(catalog.ids[training], confusing))
     sampler = Sampler(len(examples.rows), repeated, config.spil.repeat, config.seed)
@@ -66,7 +68,8 @@ def fine_tune(
     prior = stream_frequencies(trainer.feed, len(classes))
     if config.train.class_correction:
         prior = np.full(len(classes), 1 / len(classes))
-    function = FineTuned(config.model.name, config.data.image_size, config.data.resize)
+    resize = method(config.data.resize, config.data.remove_hair)
+    function = FineTuned(config.model.name, config.data.image_size, resize)
 
     def as_model(weights: Weights) -> Model:
         return Model(classes, (Member(function, weights),), tuple(prior.tolist()))

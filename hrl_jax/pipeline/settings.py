@@ -7,6 +7,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from hrl_jax.data.decoding import RESIZES
 from hrl_jax.data.options import ReadOptions
 from hrl_jax.errors import UserError, suggest
 from hrl_jax.imaging.gabor import GaborBank
@@ -28,6 +29,7 @@ def base_config() -> ConfigDict:
                 "leaks": "drop",
                 "image_size": 224,
                 "resize": "squash",
+                "remove_hair": False,
             },
             "model": {
                 "name": "resnet50",
@@ -83,6 +85,7 @@ def base_config() -> ConfigDict:
 
 _CHOICES = {
     "precision": ("auto", "bfloat16", "float32"),
+    "data.resize": RESIZES,
     "model.name": BACKBONES,
     "spil.extractor": ("", *BACKBONES),
     "spil.ranking": RANKINGS,

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from ml_collections import ConfigDict
 
 from hrl_jax import devices
-from hrl_jax.data.decoding import View
+from hrl_jax.data.decoding import View, method
 from hrl_jax.imaging.gabor import GaborBank
 from hrl_jax.models.network import HEAD_BIAS, HEAD_WEIGHT, Weights
 from hrl_jax.models.weights import load_weights, outline
@@ -32,7 +32,7 @@ class Extractor:
     def of_model(cls, config: ConfigDict) -> Self:
         name = config.model.name
         weights = load_weights(name, config.model.weights, config.seed)
-        view = config.data.image_size, config.data.resize
+        view = config.data.image_size, method(config.data.resize, config.data.remove_hair)
         return cls(Descriptor(name, precision=config.precision), weights, view)
 
     @classmethod
@@ -43,7 +43,7 @@ class Extractor:
         weights = model.weights if is_the_model else load_weights(name, spil.weights, config.seed)
         bank = GaborBank(**{key.name: spil.gabor[key.name] for key in fields(GaborBank)})
         gabor = bank if spil.gabor.enabled else None
-        view = spil.image_size or config.data.image_size, config.data.resize
+        view = spil.image_size or config.data.image_size, model.view[1]
         return cls(Descriptor(name, spil.stages, gabor, config.precision), weights, view)
 
 
