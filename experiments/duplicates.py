@@ -1,8 +1,8 @@
 """The duplicate search and the label check on HAM10000, with its lesion ids hidden.
 
-python experiments/duplicates.py HAM10000_FOLDER lesions|copies|labels|neighbours|audit|scale [IMAGES]
+python experiments/duplicates.py HAM10000_FOLDER lesions|copies|labels|neighbours|audit|memory
 
-Each study is one process, so that its peak memory is its own. `scale` searches IMAGES images.
+Each study is one process, so that its peak memory is its own.
 """
 
 import json
@@ -35,6 +35,7 @@ from hrl_jax.spil import duplicates
 from hrl_jax.spil.descriptors import describe
 from hrl_jax.spil.findings import join_groups, join_lesions
 from hrl_jax.spil.links import Links, limit_chains
+from hrl_jax.spil.spot_index import SpotIndex
 from hrl_jax.spil.suspects import DESCRIPTOR, rank_labels
 
 RESULTS = Path(__file__).parent / "results" / "duplicates.json"
@@ -54,8 +55,12 @@ def search(read: Callable[[np.ndarray], np.ndarray], count: int) -> tuple[Links,
         "load": round(os.getloadavg()[1], 1),
         "seconds": round(time.monotonic() - started, 1),
         "cpu_seconds": round(time.process_time() - used, 1),
-        "peak_gigabytes": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024e-9, 2),
+        "peak_gigabytes": peak_gigabytes(),
     }
+
+
+def peak_gigabytes() -> float:
+    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024e-9, 2)
 
 
 def components(links: Links, count: int) -> np.ndarray:
@@ -134,6 +139,10 @@ KINDS: dict[str, tuple[Callable[[Image.Image, Random], Image.Image], int]] = {
     "any_angle": (turned, 75),
     "any_angle_enlarged_frame": (lambda image, rng: turned(image, rng, expand=True), 75),
     "any_angle_at_600x450": (lambda image, rng: turned(image.resize((600, 450)), rng), 75),
+    "any_angle_then_squashed": (
+        lambda image, rng: turned(image.resize((600, 450)), rng).resize((224, 224)),
+        75,
+    ),
     "resized_to_96": (lambda image, _: image.resize((96, 96)), 75),
     "resized_to_600x450": (lambda image, _: image.resize((600, 450)), 75),
     "jpeg_quality_30": (lambda image, _: image, 30),
@@ -163,6 +172,7 @@ def copies(catalog: Catalog, store: ImageStore) -> dict[str, Any]:
         "copies_a_kind": COPIES_A_KIND,
         "found": dict(zip(KINDS, found.mean(axis=1).tolist(), strict=True)),
         "all": round(found.mean(), 4),
+        "largest_group": int(np.unique(groups, return_counts=True)[1].max()),
     }
 
 
@@ -210,25 +220,27 @@ def frozen_features(store: ImageStore) -> np.ndarray:
     return describe(DESCRIPTOR, load_weights(DESCRIPTOR.extractor), store, np.arange(len(store)))
 
 
-def scale(catalog: Catalog, store: ImageStore) -> dict[str, Any]:
-    """The set grown by turned and mirrored copies, as augmented folders are."""
+def memory(catalog: Catalog, store: ImageStore, count: int = 100_000) -> dict[str, Any]:
+    """The search's first round, on keypoints that are the set's own, repeated with noise.
 
-    def read(rows: np.ndarray) -> np.ndarray:
-        rounds, originals = np.divmod(rows, len(store))
-        pixels = duplicates.read_views(store, originals)
-        for image, number in zip(pixels, rounds, strict=True):
-            whole = Image.fromarray(image[:, ::-1] if number % 2 else image)
-            image[:] = whole.rotate(37 * number, Image.Resampling.BILINEAR)
-        return pixels
-
-    count = int(sys.argv[3])
-    links, cost = search(read, count)
-    groups = components(links, count)
-    with_original = groups[len(store) :] == groups[np.arange(len(store), count) % len(store)]
+    Finding spots and aligning pairs, which would take most of the time, are left out for the
+    repeats: they hold a few images at once, whatever the size of the set.
+    """
+    rng = np.random.default_rng(0)
+    with duplicates.on_all_cores() as mapper:
+        own = duplicates.all_keypoints(partial(duplicates.read_views, store), len(store), mapper)
+        keypoints = own.take(np.arange(count) % len(store))
+        del own
+        for image in keypoints.descriptors[len(store) :]:
+            image += rng.integers(-2, 3, image.shape, np.int8)
+        started = time.process_time()
+        index = SpotIndex(keypoints.descriptors, mapper)
+        pairs = index.propose(np.ones(count, bool), np.arange(count))
     return {
-        "copies_found": round(with_original.mean(), 4),
-        "largest_group": int(np.unique(groups, return_counts=True)[1].max()),
-        "cost": cost,
+        "images": count,
+        "pairs_proposed": len(pairs),
+        "cpu_seconds_to_propose": round(time.process_time() - started),
+        "peak_gigabytes": peak_gigabytes(),
     }
 
 
@@ -252,7 +264,7 @@ if __name__ == "__main__":
         result = audit(source)
     else:
         catalog = read_catalog(source)
-        study = {f.__name__: f for f in (lesions, copies, labels, neighbours, scale)}[name]
+        study = {f.__name__: f for f in (lesions, copies, labels, neighbours, memory)}[name]
         result = study(catalog, open_store(catalog.files, *duplicates.VIEW))
     print(json.dumps(result, indent=2))
     earlier = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}

@@ -39,8 +39,10 @@ _NEVER_LABELS = {
     "dxtype", "diagnosisconfirmtype", "biopsed", "validationweight", "fold", "split", "notes",
     "note", "comment", "comments", "unnamed:0", "index",
 }  # fmt: skip
-_UNKNOWN = {"", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "-", "?", "-1"}
-_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!"}
+# What a failed formula or a data frame leaves in a blank cell. `NA` and `None` may be classes.
+_BLANK = {"", "nan", "n/a", "#n/a", "#ref!", "#value!", "#name?", "#div/0!", "#num!", "#null!"}
+_UNKNOWN = {*_BLANK, "na", "none", "null", "unknown", "-", "?", "-1"}
+_SEXES = {"f": "female", "m": "male"}
 _FLAGS = {"": 0.0, "false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0, "x": 1.0}
 _ROWS_SAMPLED = 200
 
@@ -120,8 +122,7 @@ def same_partition(a: Sequence[str], b: Sequence[str]) -> bool:
 
 def read_labels(table: Table, names: Sequence[str], layout: Layout | None) -> list[str]:
     if len(names) == 1:
-        # A failed lookup in a spreadsheet is no class. `NA` and `None` may be.
-        return ["" if cell in _SPREADSHEET_ERRORS else cell for cell in table.column(names[0])]
+        return ["" if plain_key(cell) in _BLANK else cell for cell in table.column(names[0])]
     rows = list(zip(*([_flag(cell) for cell in table.column(name)] for name in names), strict=True))
     if bad := [index for index, row in enumerate(rows) if not set(row) <= {0, 1} or sum(row) > 1]:
         raise UserError(
@@ -170,16 +171,19 @@ def read_attributes(table: Table) -> dict[str, list[str]]:
         names = [name for key in keys if (name := table.find(key)) and name != _split_column(table)]
         if names:
             cells = table.column(names[0])
-            tidy = {cell: _tidy(cell, lower=attribute in ("sex", "site")) for cell in set(cells)}
+            tidy = {cell: _tidy(cell, attribute) for cell in set(cells)}
             attributes[attribute] = [tidy[cell] for cell in cells]
     return attributes
 
 
-def _tidy(cell: str, lower: bool) -> str:
-    if plain_key(cell) in _UNKNOWN:
+def _tidy(cell: str, attribute: str) -> str:
+    """One spelling for each subgroup."""
+    key, number = plain_key(cell), parse_number(cell)
+    if key in _UNKNOWN:
         return ""
-    number = parse_number(cell)
-    return f"{number:.15g}" if number is not None else cell.lower() if lower else cell
+    if number is not None:
+        return f"{number:.15g}"
+    return {"sex": _SEXES.get(key, key), "site": key}.get(attribute, cell)
 
 
 def _split_column(table: Table) -> str | None:

@@ -62,8 +62,8 @@ def search(read: _Reader, count: int) -> Links:
     from scipy.sparse.csgraph import connected_components
 
     links = Links.of([], SAME_SKIN)
-    with _on_all_cores() as mapper:
-        keypoints = _all_keypoints(read, count, mapper)
+    with on_all_cores() as mapper:
+        keypoints = all_keypoints(read, count, mapper)
         index = SpotIndex(keypoints.descriptors, mapper)
         groups, asking = np.arange(count), np.ones(count, bool)
         tried = np.zeros(0, int)
@@ -109,7 +109,7 @@ def read_rows(store: ImageStore, rows: np.ndarray) -> UInt8[np.ndarray, "images 
 
 
 @contextmanager
-def _on_all_cores() -> Iterator[Mapper]:
+def on_all_cores() -> Iterator[Mapper]:
     """A `map` over threads. The matrices are small, so each thread multiplies its own alone."""
     from threadpoolctl import threadpool_limits
 
@@ -129,7 +129,7 @@ def _tasks(rows: np.ndarray, size: int) -> list[Any]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
-def _all_keypoints(read: _Reader, count: int, mapper: Mapper) -> Keypoints:
+def all_keypoints(read: _Reader, count: int, mapper: Mapper) -> Keypoints:
     first = find_keypoints(read(np.arange(1)))
     keypoints = Keypoints(*(np.empty((count, *part.shape[1:]), part.dtype) for part in first))
 

@@ -235,6 +235,23 @@ def test_own_table_keeps_zeros_and_na_and_merges_spellings(tmp_path):
     }
 
 
+def test_failed_formulas_are_blanks_and_typed_subgroups_have_one_spelling(tmp_path):
+    table = (
+        "image,label,patient,sex,age,site\n"
+        "a,0,#REF!,F,#DIV/0!,Upper_back\n"
+        "b,1,#REF!,Female.,45.0,upper  back\n"
+        "c,NaN,P1,m,50,face\n"
+    )
+    catalog = read(tmp_path, table=table)
+    assert labels_of(catalog) == {"a": "0", "b": "1"}
+    assert not groups_of(catalog)
+    assert {name: values.tolist() for name, values in catalog.attributes.items()} == {
+        "sex": ["female", "female"],
+        "age": ["", "45"],
+        "site": ["upper back", "upper back"],
+    }
+
+
 def test_row_order_changes_nothing(tmp_path):
     rows = ["a,x,P1", "b,Y,P2", "c,y,P1"]
     first, second = (
