@@ -108,6 +108,11 @@ def decode_many(
     return map_files(lambda data: decode(data, size, resize), files)
 
 
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return cores or 1
+
+
 def map_files[Result](
     work: Callable[[bytes], Result], files: Iterable[ImageFile]
 ) -> Iterator[Result | UnreadableImage]:
@@ -125,8 +130,7 @@ def map_files[Result](
         except OSError as error:
             return UnreadableImage(f"{file}: {error.strerror or error}")
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = min(cores or 1, 16)
+    threads = min(usable_cores(), 16)
     pending: deque[Future[list[Result | UnreadableImage]]] = deque()
     pool = ThreadPoolExecutor(threads, thread_name_prefix="decode")
     try:

@@ -1,6 +1,5 @@
 """Links between images that show one lesion, found with no table of lesions or patients."""
 
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -116,8 +115,7 @@ def on_all_cores() -> Iterator[Mapper]:
     # Once it has freed a block this large, glibc reuses smaller ones instead of mapping each
     # anew. That saves a third of the search's time.
     np.empty(30 * 2**20, np.uint8)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    pool = ThreadPoolExecutor(min(cores or 1, 8), thread_name_prefix="search")
+    pool = ThreadPoolExecutor(min(decoding.usable_cores(), 8), thread_name_prefix="search")
     try:
         with threadpool_limits(1, user_api="blas"):
             yield pool.map
