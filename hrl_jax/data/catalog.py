@@ -32,6 +32,7 @@ class Catalog:
     empty_classes: tuple[str, ...] = ()  # One-hot columns that no image belongs to.
     left_out: tuple[str, ...] = ()  # Ids in the source with a blank label or a dropped class.
     grouped_by: tuple[str, ...] = ()  # The columns and tables that `groups` comes from.
+    lineages: tuple[tuple[str, ...], ...] = ()  # The source's own tree of diagnoses, if asked for.
     notes: tuple[str, ...] = ()  # What a user should know about the reading, in sentences.
 
     def __len__(self) -> int:

@@ -79,6 +79,7 @@ def build_catalog(sources: Sequence[Source], classes: str, notes: Sequence[str] 
         empty_classes=tuple(sorted(name for name in declared if class_key(name) not in seen)),
         left_out=tuple(image for image, label in zip(ids, labels, strict=True) if not label),
         grouped_by=_distinct(name for part in parts for name in part.grouped_by),
+        lineages=tuple(dict.fromkeys(lineage for part in parts for lineage in part.lineages)),
         notes=_distinct(notes),
     )
 

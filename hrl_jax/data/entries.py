@@ -33,6 +33,7 @@ class Part:
     entries: list[Entry]
     licence: str = ""
     declared_classes: tuple[str, ...] = ()
+    lineages: list[tuple[str, ...]] = field(default_factory=list)  # Of a table with a tree.
     grouped_by: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 

@@ -15,6 +15,7 @@ from hrl_jax.data.layouts import LAYOUTS, Layout
 from hrl_jax.data.listing import Listing, is_image
 from hrl_jax.data.options import ReadOptions
 from hrl_jax.data.tables import Table, column_key
+from hrl_jax.data.taxonomy_sources import archive_lineages
 from hrl_jax.errors import UserError, some
 
 # ISIC 2018's test table lists it, the scorer ignores it, and Dataverse leaves out its image.
@@ -55,6 +56,12 @@ def read_sheet(sheet: Sheet, listing: Listing | None, options: ReadOptions) -> P
     if not ids:
         raise UserError(f"{table.path} has a header but no rows.")
     labels = columns.read_labels(table, sheet.labels, layout) if sheet.labels else [""] * len(ids)
+    lineages = []
+    is_diagnosis = bool(sheet.labels) and sheet.labels[0].startswith("diagnosis_")
+    if layout is LAYOUTS["archive"] and options.taxonomy and is_diagnosis:
+        # Each image takes its finest diagnosis, so that none is lost for a blank cell.
+        lineages = archive_lineages(table, sheet.labels[0] if options.label else "")
+        labels = [lineage[-1] if lineage else "" for lineage in lineages]
     splits = _splits(sheet)
     rows = zip(ids, labels, splits, strict=True)
     entries = [Entry(image, None, label, split) for image, label, split in rows]
@@ -64,14 +71,16 @@ def read_sheet(sheet: Sheet, listing: Listing | None, options: ReadOptions) -> P
         )
 
     column = f", labels in {sheet.labels[0]}" if len(sheet.labels) == 1 else ""
+    column = ", labelled by their finest diagnosis" if lineages else column
     part = Part(
         Path(sheet.path).stem,
         (layout.name if layout else f"table {Path(sheet.path).name}") + column,
         entries,
         layout.licence if layout else "",
         sheet.labels if len(sheet.labels) > 1 else (),
+        lineages,
     )
-    if layout is LAYOUTS["archive"] and sheet.labels and not options.label:
+    if layout is LAYOUTS["archive"] and sheet.labels and not (options.label or lineages):
         part.notes.append("--label=diagnosis_2 or diagnosis_3 gives finer classes.")
     _annotate(part, sheet, [[entry] for entry in entries], options)
     if listing is not None:

@@ -22,4 +22,8 @@ class ReadOptions:
         "The columns that mark a patient or a lesion, with commas between them; `folder` for the "
         "folder that an image lies in; or `none`. By default they are known by their names."
     )
+    taxonomy: str = _option(
+        "A tree of the classes: a table with a column a level, or `isic`, which is an ISIC Archive "
+        "export's own diagnoses or else the built-in tree."
+    )
     image_folder: str = _option("Where a table's images are, if not under the table's own folder.")
