@@ -22,6 +22,7 @@ from hrl_jax.errors import UserError, suggest
 from hrl_jax.files import cache_folder
 
 AXIS = "devices"
+LEAD = 4  # How many calls the host launches ahead of an accelerator.
 
 # XLA's own CPU convolution runs bfloat16 as float32; oneDNN's is twice as fast.
 _X86_OPTIONS = {
@@ -146,8 +147,8 @@ def map_batches(
     mapped, constants = _parallel_over_batch(function), replicate(constants)
 
     def launch(batch: np.ndarray) -> tuple[Any, int]:
-        padded = np.zeros((count * share, *batch.shape[1:]), batch.dtype)
-        padded[: len(batch)] = batch
+        padding = np.zeros((count * share - len(batch), *batch.shape[1:]), batch.dtype)
+        padded = np.concatenate([batch, padding]) if len(padding) else batch
         return mapped(constants, padded.reshape(count, share, *batch.shape[1:])), len(batch)
 
     for result, length in run_ahead(map(launch, batches)):
@@ -162,7 +163,7 @@ def _parallel_over_batch(function: Callable[..., Any]) -> Callable[..., Any]:
 def run_ahead[T](launched: Iterable[T]) -> Iterator[T]:
     """The same items, a few behind, so that reading a result never leaves an accelerator idle."""
     # A CPU has no idle device to feed, and each waiting call would hold its scratch memory.
-    lead = 0 if jax.default_backend() == "cpu" else 4
+    lead = 0 if jax.default_backend() == "cpu" else LEAD
     waiting: deque[T] = deque()
     for item in launched:
         waiting.append(item)

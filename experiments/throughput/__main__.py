@@ -2,8 +2,9 @@
 
     python -m experiments.throughput [--quick]
 
-The sides take turns, each job in its own process. Results are saved as they come, and the same
-command goes on where it stopped. `python -m experiments.throughput.tables` draws them.
+Each side and setting has a process of its own, and they take turns. Results are saved as they
+come, and the same command goes on where it stopped. `python -m experiments.throughput.tables`
+draws them.
 """
 
 import argparse
@@ -15,90 +16,63 @@ import os
 import platform
 import re
 import shutil
-import signal
-import subprocess
+import statistics
 import sys
 import tempfile
-import time
+import traceback
+from collections.abc import Iterator, Sequence
+from concurrent.futures import wait
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from experiments.throughput.tables import markdown, summarise
+from experiments.throughput.plan import SHAPES, comparisons
+from experiments.throughput.tables import Record, markdown
 from experiments.throughput.work import Job, jpegs
+from experiments.throughput.worker import Worker
 from hrl_jax.files import write_json
 
-_QUICK_SECONDS = 450
-
-# Model, image size, batch, images. The first of each model runs every line.
-_SHAPES = {
-    "cpu": [
-        ("resnet18", 128, 32, 1024),
-        ("resnet50", 224, 32, 256),
-        ("densenet121", 160, 32, 256),
-        ("resnet18", 224, 8, 256),
-        ("resnet50", 160, 8, 256),
-        ("densenet121", 224, 8, 256),
-        ("resnet18", 96, 128, 1024),
-    ],
-    "gpu": [
-        (model, 224, batch, 8192)
-        for batch in (256, 32)
-        for model in ("resnet50", "resnet18", "densenet121")
-    ],
-    "tiny": [("resnet18", 32, 4, 32)],
-}
-# Task, side, line, and whether it runs only on the first shape of each model on a CPU.
-_LINES = [
-    ("training", "ours", "device", False),
-    ("training", "ours", "files", True),
-    ("training", "ours", "bare", True),
-    ("training", "pytorch", "bare float32", False),
-    ("training", "pytorch", "bare", False),
-    ("training", "pytorch", "device", True),
-    ("training", "pytorch", "files", True),
-    ("training", "pytorch", "device compiled", True),
-    ("inference", "ours", "bare", False),
-    ("inference", "pytorch", "bare", False),
-    ("inference", "pytorch", "bare compiled", True),
-    ("spil", "ours", "bare", True),
-    ("spil", "pytorch", "bare", True),
-]
-# On a CPU the step hides the loader; on a GPU, compiling might speed every line up.
-_GPU_LINES = [("training", "pytorch", "files compiled"), ("training", "pytorch", "bare compiled")]
+# Compiling takes minutes and timing seconds, so on a GPU several comparisons start at once.
+_TOGETHER_ON_GPU = 3
 
 
-def plan(kind: str) -> list[Job]:
-    shapes = _SHAPES[kind]
-    jobs = [
-        Job(*shape, *line)
-        for index, shape in enumerate(shapes)
-        for *line, only_first in _LINES
-        if not (only_first and kind == "cpu" and index >= 3)
-    ]
-    return jobs + [Job(*shape, *line) for shape in shapes for line in _GPU_LINES if kind == "gpu"]
-
-
-def run_worker(jobs: list[Job], folder: Path, seconds: float | None) -> list[dict[str, Any]]:
+@contextlib.contextmanager
+def started(jobs: Sequence[Job], folder: Path, at_once: bool) -> Iterator[list[Worker]]:
     """A job that fails prints its traceback, and is missing from the results."""
-    command = [sys.executable, "-m", "experiments.throughput.worker", str(folder)]
-    command.append(json.dumps([asdict(job) for job in jobs]))
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as worker:
-        try:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                worker.wait(seconds)
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(worker.pid, signal.SIGKILL)
-        lines = worker.communicate()[0].splitlines()
-    return [json.loads(line) for line in lines if line.startswith('{"job"')]
+    with contextlib.ExitStack() as stack:
+        workers = []
+        for job in jobs:
+            workers.append(stack.enter_context(Worker(job, folder)))
+            wait([] if at_once else [workers[-1].loading])
+        for worker in workers:
+            if error := worker.loading.exception():
+                print(worker.job, *traceback.format_exception(error), file=sys.stderr)
+        yield [worker for worker in workers if not worker.loading.exception()]
+        for worker in workers:
+            worker.shutdown(wait=False)
+
+
+def take_turns(workers: Sequence[Worker], repeats: int, profiles: Path) -> Iterator[Record]:
+    rounds = [[worker.rates() for worker in workers] for _ in range(repeats)]
+    for worker, turns in zip(workers, zip(*rounds, strict=True), strict=True):
+        job = {key: value for key, value in asdict(worker.job).items() if key != "lines"}
+        figures = worker.finish(profiles)
+        for line in worker.job.lines:
+            rates = [round(turn[line], 2) for turn in turns]
+            yield job | {"line": line, "median": statistics.median(rates), "rates": rates} | figures
+
+
+def describe(row: Record) -> str:
+    return "{task} {model} {size} {batch}".format(**row)
 
 
 def machine() -> dict[str, Any]:
-    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    cpuinfo = Path("/proc/cpuinfo").read_text()
+    processor = re.search(r"model name\s*: (.*)", cpuinfo)
     libraries = ("jax", "flax", "optax", "torch", "timm", "numpy")
     return {
         "processor": processor[1] if processor else platform.machine(),
+        "instructions": [f for f in ("avx2", "avx512f", "avx512_bf16", "amx_bf16") if f in cpuinfo],
         "cores": len(os.sched_getaffinity(0)),
         "versions": {"python": platform.python_version()}
         | {name: importlib.metadata.version(name) for name in libraries},
@@ -107,37 +81,34 @@ def machine() -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shapes", choices=_SHAPES, help="by default gpu if there is one")
+    parser.add_argument("--shapes", choices=SHAPES, help="by default gpu if there is one")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--quick", action="store_true", help="one repeat, cut at eight minutes")
-    parser.add_argument("--only", default="", help="a pattern, such as 'resnet50.*training'")
+    parser.add_argument("--quick", action="store_true", help="training, on three shapes")
+    parser.add_argument("--only", default="", help="a pattern, such as 'training resnet50'")
     parser.add_argument("--out", type=Path, help="by default experiments/results/throughput-*.json")
     arguments = parser.parse_args()
-    kind = arguments.shapes or ("gpu" if shutil.which("nvidia-smi") else "cpu")
-    out = arguments.out or Path(__file__).parents[1] / "results" / f"throughput-{kind}.json"
-    runs = json.loads(out.read_bytes())["runs"] if out.exists() else []
-    jobs = [
-        j for j in plan(kind) if re.search(arguments.only, " ".join(map(str, vars(j).values())))
+    on_gpu = bool(shutil.which("nvidia-smi"))
+    name = arguments.shapes or ("gpu" if on_gpu else "cpu")
+    out = arguments.out or Path(__file__).parents[1] / "results" / f"throughput-{name}.json"
+    rows = json.loads(out.read_bytes())["rows"] if out.exists() else []
+    done = {describe(row) for row in rows}
+    missing = [
+        comparison
+        for comparison in comparisons(name, on_gpu)[: 3 if arguments.quick else None]
+        if re.search(arguments.only, title := describe(asdict(comparison[0]))) and title not in done
     ]
-    deadline = time.monotonic() + _QUICK_SECONDS
 
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        jpegs(folder, max(job.images for job in jobs))
-        for repeat in range(1 if arguments.quick else arguments.repeats):
-            done = [run["job"] for run in runs]
-            missing = [job for job in jobs if done.count(asdict(job)) <= repeat]
-            for _, turn in itertools.groupby(missing, lambda j: (j.model, j.batch, j.task, j.side)):
-                left = deadline - time.monotonic() if arguments.quick else None
-                if left is not None and left <= 0:
-                    break
-                for run in run_worker(list(turn), folder, left):
-                    print(*run["job"].values(), run["images_a_second"], file=sys.stderr)
-                    runs.append(run)
-                write_json(out, {**machine(), "summary": summarise(runs), "runs": runs})
-        if (folder / "profile").exists():
-            shutil.copytree(folder / "profile", out.with_suffix(".profile"), dirs_exist_ok=True)
-    print(markdown(summarise(runs)))
+        for wave in itertools.batched(missing, _TOGETHER_ON_GPU if on_gpu else 1):
+            jobs = list(itertools.chain(*wave))
+            jpegs(Path(scratch), max(job.images for job in jobs))
+            with started(jobs, Path(scratch), at_once=on_gpu) as workers:
+                for comparison in wave:
+                    own = [worker for worker in workers if worker.job in comparison]
+                    new = list(take_turns(own, arguments.repeats, out.with_suffix(".profile")))
+                    rows += new
+                    write_json(out, {**machine(), "rows": rows})
+                    print(markdown(new), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,13 @@
 """This package's side: the same trainer, predictor and S-PIL that `hrl train` runs."""
 
 import itertools
-from collections.abc import Iterator
 from pathlib import Path
 
 import jax
 import numpy as np
 
 from experiments.throughput import work
-from experiments.throughput.work import CLASSES, Job, Workload
+from experiments.throughput.work import CLASSES, Job, Line, timed
 from hrl_jax import devices
 from hrl_jax.data.sampling import Sampler
 from hrl_jax.data.store import open_store
@@ -30,44 +29,61 @@ def _start(job: Job) -> Weights:
     return load_weights(job.model, "random") | random_head(job.model, CLASSES, seed=0)
 
 
-def training(job: Job, folder: Path) -> Workload:
-    weights, streamed = _start(job), job.line == "files"
-    if streamed:
+def training(job: Job, folder: Path) -> dict[str, Line]:
+    """`files` decodes the JPEGs into the cache and streams from there."""
+    weights, (name,) = _start(job), job.lines
+    if name == "files":
         pixels = open_store(work.jpegs(folder, job.images), job.size).pixels
     else:
         pixels = work.pixels(job)
     examples = Examples(pixels, np.arange(job.images), work.labels(job))
-    feed = Feed(examples, Sampler(job.images), job.batch, resident=not streamed)
+    feed = Feed(examples, Sampler(job.images), job.batch, resident=name == "device")
     augmentation = Augmentation(**work.AUGMENTATION, flip_horizontal=True, flip_vertical=True)
-    recipe = Recipe(job.model, epochs=1, augmentation=None if job.line == "bare" else augmentation)
-    trainer = Trainer(recipe, weights, feed)
+    trainer = Trainer(Recipe(job.model, epochs=1, augmentation=augmentation), weights, feed)
     losses = itertools.chain.from_iterable(map(trainer.losses, itertools.count()))
-    return Workload(map(float, devices.run_ahead(losses)), lambda _: None, job.batch)
+
+    def run(steps: int) -> None:
+        for loss in devices.run_ahead(itertools.islice(losses, steps)):
+            float(loss)
+
+    return {name: timed(run)}
 
 
-def inference(job: Job, _: Path) -> Workload:
+def inference(job: Job, _: Path) -> dict[str, Line]:
     member = Member(FineTuned(job.model, job.size, "squash"), _start(job))
     model = Model(tuple(map(str, range(CLASSES))), (member,), (1 / CLASSES,) * CLASSES)
     batches = itertools.repeat({member.view: work.pixels(job)[: job.batch]})
-    return Workload(model.logits(batches, job.batch, "auto"), lambda _: None, job.batch)
+    logits = model.logits(batches, job.batch, "auto")
+    line = timed(lambda steps: list(itertools.islice(logits, steps)))
+
+    def after_the_waiting_batches(steps: int) -> float:
+        if hardware() != "cpu":
+            line(devices.LEAD + 1)  # These were computed while the other side had its turn.
+        return line(steps)
+
+    return {"bare": after_the_waiting_batches}
 
 
-def spil(job: Job, _: Path) -> Workload:
+def spil(job: Job, _: Path) -> dict[str, Line]:
     weights, pixels, labels = _start(job), work.pixels(job), work.labels(job)
     descriptor = Descriptor(job.model, gabor=GaborBank(), precision="auto")
 
-    def confusing() -> Iterator[np.ndarray]:
-        while True:
-            x = np.concatenate(list(descriptor.stream(weights, pixels, np.arange(job.images))))
-            fit = fit_ridge(x, labels, CLASSES, RidgeOptions())
-            yield most_confusing(squared_errors(fit, labels), 0.1)
+    def confusing() -> np.ndarray:
+        x = np.concatenate(list(descriptor.stream(weights, pixels, np.arange(job.images))))
+        fit = fit_ridge(x, labels, CLASSES, RidgeOptions())
+        return most_confusing(squared_errors(fit, labels), 0.1)
 
-    return Workload(confusing(), lambda _: None, job.images)
+    return {"bare": timed(lambda steps: [confusing() for _ in range(steps)])}
 
 
-def trace(workload: Workload, folder: Path) -> None:
-    for _ in itertools.islice(devices.profiled(workload.steps, range(3), folder), 4):
-        pass
+def trace(line: Line, folder: Path) -> None:
+    with jax.profiler.trace(folder):
+        line(3)
+
+
+def rest() -> None:
+    """Lets the batches that were launched ahead finish."""
+    jax.block_until_ready(jax.live_arrays())
 
 
 def peak_device_bytes() -> int:

@@ -3,7 +3,7 @@
 import itertools
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -12,23 +12,26 @@ import cv2
 import numpy as np
 import timm
 import torch
+import torchvision
 from PIL import Image
 from torch.fx.experimental.optimization import fuse
 from torch.nn import functional
 from torchvision.transforms import v2
 
 from experiments.throughput import work
-from experiments.throughput.work import AUGMENTATION, CLASSES, Job, Workload
+from experiments.throughput.plan import has_bfloat16
+from experiments.throughput.work import AUGMENTATION, CLASSES, Job, Line, timed
 from hrl_jax.allocator import reuse_freed_memory
 
 _YIQ = np.float32([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
+_CORES = len(os.sched_getaffinity(0))
 
 
 def _device() -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def _wait(_: Any) -> None:
+def _wait() -> None:
     if _device() == "cuda":
         torch.cuda.synchronize()
 
@@ -37,12 +40,25 @@ def _model(job: Job, classes: int) -> Any:
     torch.backends.cudnn.benchmark = True
     if _device() == "cpu":
         reuse_freed_memory()  # It helps PyTorch too.
-    model = timm.create_model(job.model, num_classes=classes)
+    if job.model == "alexnet":
+        model = torchvision.models.alexnet(num_classes=classes)
+    elif job.model == "googlenet":
+        model = torchvision.models.googlenet(
+            num_classes=classes, aux_logits=False, init_weights=False
+        )
+    else:
+        size = {"img_size": job.size} if job.model.startswith("vit") else {}
+        model = timm.create_model(job.model, num_classes=classes, **size)
     return model.to(_device(), memory_format=torch.channels_last)
 
 
+def _dtype(job: Job) -> Any:
+    fast = job.setting != "float32" and (_device() == "cuda" or has_bfloat16())
+    return torch.bfloat16 if fast else torch.float32
+
+
 def _compiled(job: Job, function: Any, **options: Any) -> Any:
-    if "compiled" not in job.line:
+    if job.setting != "compiled":
         return function
     return torch.compile(function, options={"triton.cudagraphs": _device() == "cuda", **options})
 
@@ -114,48 +130,73 @@ def _loader_batches(job: Job, folder: Path) -> Iterator[list[Any]]:
         job.batch,
         # One endless epoch: the workers never stop and start.
         sampler=torch.utils.data.RandomSampler(files, num_samples=2**40),
-        num_workers=len(os.sched_getaffinity(0)),
+        num_workers=_CORES,
         pin_memory=_device() == "cuda",
         multiprocessing_context="fork",
     )
     return ([part.to(_device(), non_blocking=True) for part in batch] for batch in loader)
 
 
-def _device_batches(job: Job) -> Iterator[list[Any]]:
+def _device_batches(job: Job) -> dict[str, Iterator[list[Any]]]:
     device = _device()
     pixels, labels = (torch.as_tensor(make(job)).to(device) for make in (work.pixels, work.labels))
-    if job.line.startswith("bare"):
-        return itertools.repeat([pixels[: job.batch], labels[: job.batch]])
     colours = [torch.as_tensor(matrix).to(device) for matrix in (_YIQ, np.linalg.inv(_YIQ))]
-    augment = torch.compile(_augment) if "compiled" in job.line else _augment
-    draws = (torch.randint(job.images, (job.batch,), device=device) for _ in itertools.count())
-    return ([augment(pixels[rows], *colours), labels[rows]] for rows in draws)
+
+    def draw() -> list[Any]:
+        rows = torch.randint(job.images, (job.batch,), device=device)
+        return [_augment(pixels[rows], *colours), labels[rows]]
+
+    compiled = _compiled(job, draw)
+    return {
+        "bare": itertools.repeat([pixels[: job.batch].float(), labels[: job.batch]]),
+        "device": (compiled() for _ in itertools.count()),
+    }
 
 
-def training(job: Job, folder: Path) -> Workload:
-    batches = _loader_batches(job, folder) if job.line.startswith("files") else _device_batches(job)
-    model = _model(job, CLASSES)
+def _repeated(step: Callable[[], object]) -> Line:
+    def run(count: int) -> None:
+        for _ in range(count):
+            torch.compiler.cudagraph_mark_step_begin()
+            step()
+        _wait()
+
+    return timed(run)
+
+
+def training(job: Job, folder: Path) -> dict[str, Line]:
+    model, dtype = _model(job, CLASSES), _dtype(job)
     optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9, fused=True)
 
     def loss(images: Any, labels: Any) -> Any:
-        with torch.autocast(_device(), torch.bfloat16, enabled="float32" not in job.line):
+        with torch.autocast(_device(), torch.bfloat16, enabled=dtype == torch.bfloat16):
             return functional.cross_entropy(model(_normalise(images)), labels)
 
     compiled = _compiled(job, loss)
 
-    def step(batch: list[Any]) -> None:
-        torch.compiler.cudagraph_mark_step_begin()
-        optimizer.zero_grad()
-        compiled(batch[0].float(), batch[1]).backward()
-        optimizer.step()
+    def train_on(batches: Iterator[list[Any]]) -> Line:
+        def step() -> None:
+            optimizer.zero_grad()
+            images, labels = next(batches)
+            compiled(images.float(), labels).backward()
+            optimizer.step()
 
-    return Workload(map(step, batches), _wait, job.batch)
+        return _repeated(step)
+
+    def from_files(count: int) -> float:
+        """The workers deliver in rounds, so whole rounds are timed, after the first."""
+        line = train_on(_loader_batches(job, folder))
+        line(_CORES)
+        return line(-(-count // _CORES) * _CORES)
+
+    lines = {name: train_on(batches) for name, batches in _device_batches(job).items()}
+    return lines | {"files": from_files}
 
 
 def _frozen(job: Job, classes: int) -> Any:
     """From uint8 on the host to floats on the host, with BatchNorm folded into the kernels."""
-    model = fuse(_model(job, classes).eval()).to(torch.bfloat16, memory_format=torch.channels_last)
-    forward = _compiled(job, lambda x: model(_normalise(x).bfloat16()).float(), freezing=True)
+    dtype = _dtype(job)
+    model = fuse(_model(job, classes).eval()).to(dtype, memory_format=torch.channels_last)
+    forward = _compiled(job, lambda x: model(_normalise(x).to(dtype)).float(), freezing=True)
 
     @torch.no_grad()
     def run(batch: Any) -> Any:
@@ -169,9 +210,9 @@ def _on_host(job: Job) -> Any:
     return pixels.pin_memory() if _device() == "cuda" else pixels
 
 
-def inference(job: Job, _: Path) -> Workload:
-    batches = itertools.repeat(_on_host(job)[: job.batch])
-    return Workload(map(_frozen(job, CLASSES), batches), _wait, job.batch)
+def inference(job: Job, _: Path) -> dict[str, Line]:
+    run, batch = _frozen(job, CLASSES), _on_host(job)[: job.batch]
+    return {"bare": _repeated(lambda: run(batch))}
 
 
 def _gabor(image: np.ndarray, kernels: list[np.ndarray]) -> np.ndarray:
@@ -200,24 +241,30 @@ def _confusing(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.argsort(-min(fits, key=lambda fit: fit[0])[1])[: len(x) // 10]
 
 
-def spil(job: Job, _: Path) -> Workload:
+def spil(job: Job, _: Path) -> dict[str, Line]:
     pixels, run = _on_host(job), _frozen(job, classes=0)
     kernels = [
         cv2.getGaborKernel((7, 7), 1, k * np.pi / 8, np.pi / 2, 0.5, 0, cv2.CV_32F)
         for k in range(8)
     ]
 
-    def confusing() -> Iterator[np.ndarray]:
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            while True:
-                features = [run(batch) for batch in pixels.split(job.batch)]
-                texture = list(pool.map(lambda image: _gabor(image, kernels), pixels.numpy()))
-                _wait(None)
-                yield _confusing(
-                    np.hstack([torch.cat(features).numpy(), texture]), work.labels(job)
-                )
+    # A GPU takes large batches whatever the training batch is.
+    batches = pixels.split(256 if _device() == "cuda" else job.batch)
+    cv2.setNumThreads(1)  # The pool below already has a thread a core.
 
-    return Workload(confusing(), _wait, job.images)
+    def confusing() -> np.ndarray:
+        features = [run(batch) for batch in batches]
+        with ThreadPoolExecutor(_CORES) as pool:
+            texture = list(pool.map(lambda image: _gabor(image, kernels), pixels.numpy()))
+        _wait()
+        return _confusing(np.hstack([torch.cat(features).numpy(), texture]), work.labels(job))
+
+    return {"bare": _repeated(confusing)}
+
+
+def rest() -> None:
+    """Leaves the GPU's memory to the other processes."""
+    torch.cuda.empty_cache()
 
 
 def peak_device_bytes() -> int:

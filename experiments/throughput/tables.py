@@ -1,11 +1,10 @@
-"""Rewrites the tables and the plot of docs/speed.md from the benchmark's JSON.
+"""Rewrites the tables and the plots of docs/speed.md from the benchmark's JSON.
 
 python -m experiments.throughput.tables
 """
 
 import json
 import re
-import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -21,95 +20,88 @@ _TITLES = {
     "inference": "Inference",
     "spil": "S-PIL, from pixels to the confusing list",
 }
-_OUR_LINE = {"training": "device", "inference": "bare", "spil": "bare"}
+_LINE_NAMES = {"bare": "bare step", "device": "on device", "files": "DataLoader"}
+_MARKS = {"bare": ("o", "#999999"), "device": ("s", "#0072b2"), "files": ("D", "#d55e00")}
 
 
-def summarise(runs: Iterable[Record]) -> list[Record]:
-    """Only a job's first run has no compiled code cached, so the cold figures are that run's."""
-    by_job = defaultdict(list)
-    for run in runs:
-        by_job[tuple(run["job"].items())].append(run)
-    return [
-        dict(job)
-        | {
-            "repeats": len(repeats),
-            "median": statistics.median(rates := [run["images_a_second"] for run in repeats]),
-            "least": min(rates),
-            "most": max(rates),
-            **{key: repeats[0][key] for key in ("device", "cold_seconds", "compile_seconds")},
-            **{key: max(run[key] for run in repeats) for key in repeats[0] if "peak" in key},
-        }
-        for job, repeats in by_job.items()
-    ]
-
-
-def _by_shape(summary: Sequence[Record], task: str) -> dict[str, dict[str, Record]]:
-    shapes: dict[str, dict[str, Record]] = defaultdict(dict)
-    for row in summary:
+def _by_shape(rows: Sequence[Record], task: str) -> dict[str, list[Record]]:
+    """Each shape's rows begin with ours, which the ratios refer to."""
+    shapes = defaultdict(list)
+    for row in rows:
         if row["task"] == task:
-            side = "hrl-jax" if row["side"] == "ours" else "PyTorch"
-            shape = f"{row['model']}, {row['size']} px, batch {row['batch']}"
-            shapes[shape][f"{side} {row['line']}"] = row
-    return {name: lines for name, lines in shapes.items() if f"hrl-jax {_OUR_LINE[task]}" in lines}
+            shapes["{model}, {size} px, batch {batch}".format(**row)].append(row)
+    return {shape: own for shape, own in shapes.items() if own[0]["side"] == "ours"}
+
+
+def _name(row: Record) -> str:
+    if row["side"] == "ours":
+        return "hrl-jax" + ", streamed" * (row["line"] == "files")
+    line = f", {_LINE_NAMES[row['line']]}" * (row["task"] == "training")
+    return f"PyTorch {row['setting']}{line}"
+
+
+def _rate(value: float) -> str:
+    return f"{value:,.{int(value < 100)}f}"
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
-def markdown(summary: Sequence[Record]) -> str:
+def markdown(rows: Sequence[Record]) -> str:
     parts = []
     for task, title in _TITLES.items():
-        rows = []
-        for shape, lines in _by_shape(summary, task).items():
-            ours = lines[f"hrl-jax {_OUR_LINE[task]}"]["median"]
-            for index, (name, row) in enumerate(lines.items()):
-                peak = row["peak_device_megabytes"] or row["peak_host_megabytes"]
-                cells = [
-                    "" if index else shape,
-                    name if task == "training" else name.replace(" bare", ""),
-                    f"{row['median']:,.1f} ({row['least']:,.1f}–{row['most']:,.1f})",
-                    "" if row["side"] == "ours" else f"**{ours / row['median']:.2f}**",
-                    f"{row['cold_seconds']:.0f} ({row['compile_seconds']:.0f})",
-                    f"{peak / 1024:.1f}",
-                ]
-                rows.append(cells)
-        if rows:
-            header = ["Work", "Line", "Images/s", "Ratio", "Cold (compiling), s", "Peak GB"]
-            parts.append(f"### {title}\n\n{_table(header, rows)}")
+        cells = [
+            [
+                shape if row is own[0] else "",
+                _name(row),
+                f"{_rate(row['median'])} ({_rate(min(row['rates']))}–{_rate(max(row['rates']))})",
+                "" if row["side"] == "ours" else f"**{own[0]['median'] / row['median']:.2f}**",
+                f"{row['cold_seconds']:.0f} ({row['compile_seconds']:.0f})",
+                f"{(row['peak_device_megabytes'] or row['peak_host_megabytes']) / 1024:.1f}",
+            ]
+            for shape, own in _by_shape(rows, task).items()
+            for row in own
+        ]
+        if cells:
+            header = ["Work", "Side", "Images/s", "Ratio", "Cold (compiling), s", "Peak GB"]
+            parts.append(f"### {title}\n\n{_table(header, cells)}")
     return "\n\n".join(parts)
 
 
-def plot(summary: Sequence[Record], path: Path) -> None:
+def plot(rows: Sequence[Record], path: Path) -> None:
+    """Ours over PyTorch's fastest setting of each line."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
+    from matplotlib.ticker import NullLocator
 
-    figure = Figure((8, 7), layout="constrained")
-    tasks = {task: shapes for task in _TITLES if (shapes := _by_shape(summary, task))}
+    tasks = {task: shapes for task in _TITLES if (shapes := _by_shape(rows, task))}
     heights = [len(shapes) + 1 for shapes in tasks.values()]
+    figure = Figure((8, 1.2 + 0.28 * sum(heights)), layout="constrained")
     panels = figure.subplots(len(tasks), sharex=True, height_ratios=heights, squeeze=False)[:, 0]
-    marks = {
-        "float32": ("o", "#999999"),
-        "bfloat16": ("s", "#0072b2"),
-        "compiled": ("D", "#d55e00"),
-    }
     for panel, (task, shapes) in zip(panels, tasks.items(), strict=True):
-        for kind, (marker, colour) in marks.items():
-            for y, lines in enumerate(shapes.values()):
-                theirs = [
-                    row["median"]
-                    for row in lines.values()
-                    if row["side"] == "pytorch" and [*row["line"].split(), "bfloat16"][1] == kind
-                ]
-                if theirs:
-                    ratio = lines[f"hrl-jax {_OUR_LINE[task]}"]["median"] / max(theirs)
-                    label = f"PyTorch {kind}" if y == 0 and panel is panels[0] else None
-                    panel.plot(ratio, y, marker, color=colour, label=label)
+        for line, (marker, colour) in _MARKS.items():
+            points = [
+                (own[0]["median"] / max(theirs), y)
+                for y, own in enumerate(shapes.values())
+                if (
+                    theirs := [
+                        r["median"] for r in own if (r["side"], r["line"]) == ("pytorch", line)
+                    ]
+                )
+            ]
+            if points:
+                label = _LINE_NAMES[line] if panel is panels[0] else None
+                panel.plot(*zip(*points, strict=True), marker, color=colour, label=label)
         panel.set(yticks=range(len(shapes)), yticklabels=list(shapes), ylim=(len(shapes), -1))
         panel.set_title(_TITLES[task], loc="left", fontsize=10)
         panel.axvline(1, color="black", linewidth=0.8)
-        panel.grid(axis="y", color="#eeeeee")
-    panels[-1].set(xlabel="hrl-jax's images a second over PyTorch's", xlim=(0, None))
+        panel.grid(color="#eeeeee")
+    panels[-1].set(xlabel="hrl-jax's images a second over PyTorch's fastest", xscale="log")
+    low, high = panels[-1].get_xlim()
+    ticks = [t for t in (0.5, 0.7, 1, 1.5, 2, 3, 5, 10, 20) if low / 1.5 < t < high * 1.3]
+    panels[-1].set_xticks(ticks, [f"{tick}×" for tick in ticks])
+    panels[-1].xaxis.set_minor_locator(NullLocator())
     figure.legend(loc="outside upper right", ncols=3, frameon=False)
     with rc_context({"svg.hashsalt": "throughput", "svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
@@ -118,9 +110,9 @@ def plot(summary: Sequence[Record], path: Path) -> None:
 def main() -> None:
     page = _ROOT / "docs" / "speed.md"
     for path in sorted((_ROOT / "experiments" / "results").glob("throughput-*.json")):
-        summary = json.loads(path.read_bytes())["summary"]
-        plot(summary, page.with_name(f"{path.stem}.svg"))
-        block = f"\n![Ratios to PyTorch]({path.stem}.svg)\n\n{markdown(summary)}\n"
+        rows = json.loads(path.read_bytes())["rows"]
+        plot(rows, page.with_name(f"{path.stem}.svg"))
+        block = f"\n![Ratios to PyTorch]({path.stem}.svg)\n\n{markdown(rows)}\n"
         between_marks = rf"(?<=<!-- {path.stem} -->).*(?=<!-- end of {path.stem} -->)"
         write_text(page, re.sub(between_marks, block, page.read_text("utf-8"), flags=re.DOTALL))
 

@@ -1,12 +1,10 @@
 """What both sides are given, and how both are timed."""
 
-import math
-import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -22,12 +20,11 @@ AUGMENTATION: dict[str, Any] = {
     "hue": 0.02,
 }
 _DISTINCT_IMAGES = 16
-_WINDOW_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
 class Job:
-    """One line of one side, on one shape of work."""
+    """What one process does: some lines of one side, on one shape of work."""
 
     model: str
     size: int
@@ -35,34 +32,20 @@ class Job:
     images: int
     task: str  # training, inference or spil.
     side: str  # ours or pytorch.
-    line: str  # bare, device or files; with " float32" or " compiled" on PyTorch's side.
+    setting: str  # Ours is auto. PyTorch's is float32, bfloat16, or compiled in the faster one.
+    lines: tuple[str, ...] = ("bare",)  # Where batches come from: bare, device or files.
 
 
-class Workload(NamedTuple):
-    steps: Iterator[Any]  # Each item taken launches one step.
-    wait: Callable[[Any], Any]  # Returns once the step that gave the item has finished.
-    images_a_step: int
+type Line = Callable[[int], float]  # Runs that many steps to their end; gives seconds a step.
 
 
-def measure(workload: Workload, setup_seconds: float, windows: int) -> dict[str, float]:
-    """The rate is the median over windows of steps, with no waiting inside a window."""
-    steps, wait, images = workload
-
-    def run(count: int) -> float:
+def timed(run: Callable[[int], object]) -> Line:
+    def line(steps: int) -> float:
         begun = time.perf_counter()
-        for _ in range(count):
-            last = next(steps)
-        wait(last)
-        return (time.perf_counter() - begun) / count
+        run(steps)
+        return (time.perf_counter() - begun) / steps
 
-    first = run(1)
-    count = math.ceil(_WINDOW_SECONDS / run(1))
-    steady = statistics.median(run(count) for _ in range(windows))
-    return {
-        "images_a_second": images / steady,
-        "cold_seconds": setup_seconds + first,
-        "compile_seconds": max(first - steady, 0),
-    }
+    return line
 
 
 def labels(job: Job) -> np.ndarray:
