@@ -1,6 +1,5 @@
 """Makes one catalog of all that was read: ids, classes and groups reconciled, rows in id order."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,10 +9,9 @@ from hrl_jax.data.catalog import Catalog
 from hrl_jax.data.classes import choose_classes, class_key, plain_key, reconcile
 from hrl_jax.data.entries import Entry, Part
 from hrl_jax.data.groups import join, sharing
-from hrl_jax.data.labelled import identity
+from hrl_jax.data.labelled import identity, isic_ids
 from hrl_jax.errors import UserError, some
 
-_ISIC = re.compile(r"ISIC_\d{7}")
 _PRECEDENCE = {"test": 0, "validation": 1, "train": 2, "": 2}
 
 
@@ -97,9 +95,7 @@ def merge_repeats(parts: Sequence[Part], notes: list[str]) -> list[Entry]:
     repeats, conflicts = 0, []
     for part, entry in found:
         image = _same_image(part, entry)
-        links = [*entry.links, ("image", image)]
-        # Augmented copies usually keep their original's id in their names.
-        links += [("image", isic) for isic in _ISIC.findall(entry.id.rpartition("/")[2].upper())]
+        links = [*entry.links, *(("image", name) for name in (image, *isic_ids(entry.id)))]
         key = (_PRECEDENCE[entry.split], image)
         # Within a part, two files with one ISIC id are a copy and its original: both are kept.
         if key in first and first[key][0] is not part:
@@ -130,7 +126,7 @@ def merge_repeats(parts: Sequence[Part], notes: list[str]) -> list[Entry]:
 
 def _same_image(part: Part, entry: Entry) -> str:
     """ISIC's ids are the same everywhere. Anyone else's mean something only in their own table."""
-    if _ISIC.fullmatch(identity(entry.id)):
+    if identity(entry.id) in isic_ids(entry.id):
         return identity(entry.id)
     return f"{id(part)} {entry.id}" if entry.file is None else str(entry.file)
 

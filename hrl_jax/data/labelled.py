@@ -1,6 +1,7 @@
 """One label table, with the tables that add to it, joined to the image files."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -46,6 +47,11 @@ def identity(image: str) -> str:
     """One key for an ISIC image, however a table or a folder spells its name."""
     match = columns.ISIC_ID.fullmatch(image.rpartition("/")[2])
     return match[1].upper() if match else image
+
+
+def isic_ids(image: str) -> list[str]:
+    """Those in a file's name. Shrunk and augmented copies usually keep their original's."""
+    return re.findall(r"ISIC_\d{7}", image.rpartition("/")[2].upper())
 
 
 def read_sheet(sheet: Sheet, listing: Listing | None, options: ReadOptions) -> Part:

@@ -75,9 +75,7 @@ class Listing:
         folder = folders[-1] if folders and folders[-1] in self._folders else None
         if folders and name in self.images:
             return [name]
-        found = self._index.get((folder, stem)) or self._loose_index.get(
-            (folder, _loosen(stem)), []
-        )
+        found = self._index.get((folder, stem)) or self._loose_index.get((folder, loosen(stem)), [])
 
         def likeness(path: str) -> tuple[int, bool, bool]:
             *own_folders, own_file = _fold(path).split("/")
@@ -105,7 +103,7 @@ class Listing:
     def _loose_index(self) -> dict[tuple[str | None, str], list[str]]:
         paths: dict[tuple[str | None, str], list[str]] = defaultdict(list)
         for (folder, stem), found in self._index.items():
-            paths[folder, _loosen(stem)] += found
+            paths[folder, loosen(stem)] += found
         return paths
 
 
@@ -152,7 +150,7 @@ def _fold(text: str) -> str:
     return unicodedata.normalize("NFC", text).casefold()
 
 
-def _loosen(stem: str) -> str:
+def loosen(stem: str) -> str:
     """Spreadsheets drop leading zeros, and ISIC 2019 renamed the images that it shrank."""
     stem = stem.removesuffix("_downsampled").removesuffix(".0")
     return stem.lstrip("0") if stem.isdecimal() else stem

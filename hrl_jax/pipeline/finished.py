@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped
 
 from hrl_jax.data.catalog import Catalog, ImageFile
+from hrl_jax.data.labelled import isic_ids
 from hrl_jax.data.options import ReadOptions
 from hrl_jax.data.tables import Table, read_table
 from hrl_jax.errors import UserError, some
@@ -103,6 +104,10 @@ class FinishedRun:
     ) -> Int[np.ndarray, " images"]:
         """Each image's row in `catalog`, or -1: by name, and failing that by its file's content."""
         rows = match_names(ids, self.catalog.ids)
+        trained = np.flatnonzero(self.catalog.splits == "train")
+        by_isic_id = {key: row for row in trained for key in isic_ids(self.catalog.ids[row])}
+        for index in np.flatnonzero(rows < 0):
+            rows[index] = max((by_isic_id.get(key, -1) for key in isic_ids(ids[index])), default=-1)
         # A training image's row comes last, so that it wins where two files are the same.
         order = np.argsort(self.catalog.splits == "train", kind="stable")
         by_digest = dict(zip(self.column("digest")[order].tolist(), order.tolist(), strict=True))

@@ -10,15 +10,16 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from hrl_jax.data.classes import class_key, plain_key
-from hrl_jax.data.listing import image_stem
+from hrl_jax.data.listing import image_stem, loosen
 from hrl_jax.data.tables import IMAGE_COLUMNS, Table, parse_number, read_table, write_table
 from hrl_jax.errors import UserError, some
 
-# Ever looser spellings of an image's name: as it is, without its extension, without its folder.
+# Ever looser spellings of an image's name: as it is, then without extension, folder and zeros.
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
     str,
     lambda name: image_stem(name.replace("\\", "/")).casefold(),
     lambda name: image_stem(posixpath.basename(name.replace("\\", "/"))).casefold(),
+    lambda name: loosen(_SPELLINGS[2](name)),
 )
 
 

@@ -148,6 +148,22 @@ def test_a_renamed_training_image_and_its_lesion_are_left_out(run, tmp_path, pre
     assert evaluate(predict(outside.ids, PROBABILITIES[:12]), table, run=run)["images"] == 10
 
 
+def test_a_shrunk_or_augmented_copy_of_an_isic_training_image_is_left_out(tmp_path, predict):
+    names = [f"ISIC_000{row:04}_downsampled" for row in range(len(CATALOG))]
+    run = invent_run(tmp_path / "run", replace(CATALOG, ids=np.array(names)), epochs=0)
+    trained = [name[:12] for name in np.array(names)[splits_of(run) == "train"]]
+    outside = invent_catalog(images=12, prefix="new")
+    ids = [trained[0], "new0001", f"aug_{trained[5]}_2", *outside.ids[3:]]
+    table = write_labels(tmp_path / "outside.csv", replace(outside, ids=np.array(ids)))
+    assert evaluate(predict(ids, PROBABILITIES[:12]), table, run=run)["images"] == 8
+
+
+def test_ids_match_after_a_spreadsheet_has_dropped_their_zeros(tmp_path, predict):
+    catalog = invent_catalog(images=12, prefix="")
+    file = predict([str(row) for row in range(11, -1, -1)], np.eye(3)[catalog.labels[::-1]])
+    assert evaluate(file, write_labels(tmp_path / "zeros.csv", catalog))["accuracy"] == 1
+
+
 def test_thresholds_come_from_validation_alone(run, labels, predict):
     splits = splits_of(run)
     melanoma, values = CATALOG.labels == 1, PROBABILITIES[:, 1]
