@@ -12,6 +12,7 @@ from hrl_jax.data.catalog import SPLITS, Catalog
 from hrl_jax.data.splits import Split
 from hrl_jax.files import write_text
 from hrl_jax.report import page, plots, text
+from hrl_jax.scoring.assessment import FEW_GROUPS
 from hrl_jax.scoring.isic import score_weights
 from hrl_jax.scoring.metrics import CLASS_TITLES, TITLES
 
@@ -66,6 +67,7 @@ def write_report(folder: Path, report: RunReport) -> None:
         "catalog": catalog,
         "counts": _counts(catalog),
         "leaky": text.LEAKY,
+        "few_groups": FEW_GROUPS,
         "assumed": text.frequencies(catalog.classes, report.metrics["class_prior"]),
         "settings": dict(_flat(report.config.get("config", {}))),
         "environment": dict(_flat({k: report.config.get(k, {}) for k in ("devices", "versions")})),

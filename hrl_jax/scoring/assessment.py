@@ -13,7 +13,7 @@ from hrl_jax.scoring.isic import official_scores, score_weights
 from hrl_jax.scoring.metrics import Scores, number, score
 from hrl_jax.scoring.subgroups import subgroup_scores
 
-_FEW_GROUPS = 10
+FEW_GROUPS = 10
 
 
 def assess(
@@ -76,9 +76,9 @@ def _notes(scores: Scores, unweighted: int) -> list[str]:
             f"No image is of class {some(absent)}: such a class has no sensitivity or AUC, and "
             f"the means cover only {some(scores['classes_in_means'], 12)}."
         )
-    if few := [f"{name} ({count})" for name, count in groups.items() if 0 < count < _FEW_GROUPS]:
+    if few := [f"{name} ({count})" for name, count in groups.items() if 0 < count < FEW_GROUPS]:
         notes.append(
-            f"Fewer than {_FEW_GROUPS} independent groups in {some(few)}: "
+            f"Fewer than {FEW_GROUPS} independent groups in {some(few)}: "
             "scores and intervals that involve such a class are rough."
         )
     if scores["ties"]:
