@@ -18,7 +18,7 @@ from hrl_jax.data.catalog import ImageFile
 from hrl_jax.errors import UserError, suggest
 
 Pixels = UInt8[np.ndarray, "size size 3"]
-View = tuple[int, str]  # A size and a way to resize.
+View = tuple[int, str]  # A size, and a `method`: how to resize, and whether hair goes.
 
 VERSION = 1  # Part of every cache key: raise it when any decoded pixel would change.
 RESIZES = ("squash", "crop", "pad")
@@ -57,7 +57,7 @@ def parse_method(method: str) -> tuple[str, bool]:
 
 
 def check_view(size: int, resize: str) -> None:
-    if resize not in RESIZES:
+    if parse_method(resize)[0] not in RESIZES:
         raise UserError(f"there is no resize {resize!r}. {suggest(resize, RESIZES)}")
     if not 1 <= size <= MAX_SIZE:
         raise UserError(f"the image size must lie between 1 and {MAX_SIZE}, not {size}.")
@@ -80,14 +80,14 @@ def decode_views(data: bytes, views: Sequence[View]) -> list[Pixels]:
                 # libjpeg shrinks as it decodes. Other formats decline, and are averaged after.
                 drafted = image.draft(None, (image.width // shrink, image.height // shrink))
                 decoded[shrink] = _upright_rgb(image, 1 if drafted else shrink)
-        pixels.append(_square(decoded[shrink], size, resize))
+        pixels.append(_view(decoded[shrink], size, resize))
     return pixels
 
 
 def to_pixels(image: Image.Image, size: int, resize: str = "squash") -> Pixels:
     """The same for an image in memory, which is left as it is."""
     check_view(size, resize)
-    return _square(_upright_rgb(image, _shrink(image, size)), size, resize)
+    return _view(_upright_rgb(image, _shrink(image, size)), size, resize)
 
 
 def as_jpeg_or_png(data: bytes) -> bytes:
@@ -202,6 +202,16 @@ def _upright_rgb(image: Image.Image, shrink: int) -> Image.Image:
     if turn is not None:
         image = image.transpose(turn)
     return image.reduce(shrink) if shrink > 1 else image
+
+
+def _view(image: Image.Image, size: int, method: str) -> Pixels:
+    resize, is_hairless = parse_method(method)
+    pixels = _square(image, size, resize)
+    if not is_hairless:
+        return pixels
+    from hrl_jax.data.hair import remove_hair  # SciPy takes a moment to load.
+
+    return remove_hair(pixels)
 
 
 def _square(image: Image.Image, size: int, resize: str) -> Pixels:

@@ -9,7 +9,7 @@ from hrl_jax import devices
 from hrl_jax.imaging.gabor import GaborBank
 from hrl_jax.models.kernels.windows import Images
 from hrl_jax.models.layers import Features
-from hrl_jax.models.network import Pixels, Weights, frozen_features, head_logits, pool_last_stage
+from hrl_jax.models.network import Pixels, Weights, frozen_features, head_logits, pool_stages
 from hrl_jax.spil.descriptors import Descriptor
 from hrl_jax.spil.ridge import RidgeNetwork
 
@@ -35,7 +35,7 @@ class FineTuned:
 
     def finish(self, weights: Weights, pixels: Pixels, stages: tuple[Images, ...]) -> Output:
         """From the stages on, so that Grad-CAM can take the gradient of this part alone."""
-        pooled = pool_last_stage(self.backbone, weights, stages[-1])
+        pooled = pool_stages(self.backbone, weights, stages)
         return Output(head_logits(weights, pooled), pooled)
 
     def __call__(self, weights: Weights, pixels: Pixels, precision: str = "float32") -> Output:
@@ -50,7 +50,7 @@ class ClosedForm(FineTuned):
     gabor: GaborBank | None
 
     def finish(self, weights: Weights, pixels: Pixels, stages: tuple[Images, ...]) -> Output:
-        features = Features(stages, pool_last_stage(self.backbone, weights, stages[-1]))
+        features = Features(stages, pool_stages(self.backbone, weights, stages))
         x = Descriptor(self.backbone, self.pooled_stages, self.gabor).join(features, pixels)
         network = RidgeNetwork(*(weights[f"spil/{name}"] for name in RidgeNetwork._fields))
         return Output(network(x), x)

@@ -4,6 +4,7 @@ No layer takes a `train` argument. A weight in the `frozen` collection is a cons
 BatchNorm follows the batch only while its statistics are in a mutable `batch_stats`.
 """
 
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 import jax
@@ -11,10 +12,14 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Float
 
+from hrl_jax.models.kernels.activations import gelu
+from hrl_jax.models.kernels.channels import add_bias, excite, squeeze
 from hrl_jax.models.kernels.convolution import convolve
+from hrl_jax.models.kernels.grouped import convolve_groups
 from hrl_jax.models.kernels.normalisation import Channels, batch_norm
 from hrl_jax.models.kernels.pooling import spatial_mean
-from hrl_jax.models.kernels.windows import Images
+from hrl_jax.models.kernels.tokens import layer_norm, linear
+from hrl_jax.models.kernels.windows import Images, Pair
 
 NORM_WEIGHTS = ("weight", "bias", "running_mean", "running_var")
 
@@ -35,7 +40,15 @@ class Features(NamedTuple):
     pooled: Float[Array, "batch features"]  # What the classifier sees, in float32.
 
 
-class Trunk(nn.Module):
+class Layer(nn.Module):
+    def weight(self, name: str, *shape: int, collection: str = "params") -> Array:
+        if self.has_variable("frozen", name):
+            return self.get_variable("frozen", name)
+        # Initialisation only finds names and shapes; values come from `models.weights`.
+        return self.variable(collection, name, jnp.zeros, shape).value
+
+
+class Trunk(Layer):
     """A backbone without its classifier. Subclasses give `stages`, and `pool` if it is no mean."""
 
     # How the name of the first weight of each stage begins, with dots between its parts.
@@ -44,20 +57,12 @@ class Trunk(nn.Module):
     def stages(self, x: Images) -> tuple[Images, ...]:
         raise NotImplementedError
 
-    def pool(self, last_stage: Images) -> Float[Array, "batch features"]:
-        return spatial_mean(last_stage)
+    def pool(self, stages: tuple[Images, ...]) -> Float[Array, "batch features"]:
+        return spatial_mean(stages[-1])
 
     def __call__(self, x: Images) -> Features:
         stages = self.stages(x)
-        return Features(stages, self.pool(stages[-1]))
-
-
-class Layer(nn.Module):
-    def weight(self, name: str, *shape: int, collection: str = "params") -> Array:
-        if self.has_variable("frozen", name):
-            return self.get_variable("frozen", name)
-        # Initialisation only finds names and shapes; values come from `models.weights`.
-        return self.variable(collection, name, jnp.zeros, shape).value
+        return Features(stages, self.pool(stages))
 
 
 def gain_and_offset(
@@ -88,18 +93,64 @@ class BatchNorm(Layer):
         return y
 
 
+class LayerNorm(Layer):
+    epsilon: float = 1e-6
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        scale, bias = (self.weight(name, x.shape[-1]) for name in NORM_WEIGHTS[:2])
+        return layer_norm(x, scale, bias, self.epsilon)
+
+
 class Conv(Layer):
     features: int
-    window: int
+    window: int | Pair
     stride: int = 1
+    padded: bool | int = True  # By half the window, by nothing, or by so many pixels.
+    groups: int = 1
+    bias: bool = False
 
     @nn.compact
     def __call__(self, x: Images, norm: BatchNorm | None = None) -> Images:
         """`norm` follows the convolution, unless `weights.fold_norms` has merged the two."""
-        kernel = self.weight("weight", self.window, self.window, x.shape[-1], self.features)
+        window = (self.window, self.window) if isinstance(self.window, int) else self.window
+        kernel = self.weight("weight", *window, x.shape[-1] // self.groups, self.features)
         # "SAME" would pad unevenly at stride 2, unlike PyTorch.
-        margin = (self.window // 2, self.window // 2)
-        y = convolve(x, kernel, self.stride, (margin, margin))
+        rows, columns = (size // 2 if self.padded is True else int(self.padded) for size in window)
+        operation = convolve if self.groups == 1 else convolve_groups
+        y = operation(x, kernel, self.stride, ((rows, rows), (columns, columns)))
+        if self.bias:
+            y = add_bias(y, self.weight("bias", self.features))
         if self.has_variable("frozen", "folded_norm"):
             return y + self.get_variable("frozen", "folded_norm")
         return y if norm is None else norm(y)
+
+
+class Linear(Layer):
+    features: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        matrix = self.weight("weight", self.features, x.shape[-1])
+        return add_bias(linear(x, matrix), self.weight("bias", self.features))
+
+
+class SqueezeExcite(nn.Module):
+    """Scales each channel by a gate that sees the whole image (Hu et al. 2018)."""
+
+    width: int
+    activation: Callable[[Array], Array] = relu
+    names: tuple[str, str] = ("fc1", "fc2")
+
+    @nn.compact
+    def __call__(self, x: Images) -> Images:
+        y = self.activation(Conv(self.width, 1, bias=True, name=self.names[0])(squeeze(x)))
+        return excite(x, jax.nn.sigmoid(Conv(x.shape[-1], 1, bias=True, name=self.names[1])(y)))
+
+
+class Mlp(nn.Module):
+    """The two layers that transformers and ConvNeXt apply to each position."""
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        return Linear(x.shape[-1], name="fc2")(gelu(Linear(4 * x.shape[-1], name="fc1")(x)))

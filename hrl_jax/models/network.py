@@ -30,11 +30,11 @@ def frozen_features(name: str, weights: Weights, pixels: Pixels, dtype: DTypeLik
         )
 
 
-def pool_last_stage(name: str, weights: Weights, last_stage: Images) -> Float[Array, "batch n"]:
+def pool_stages(name: str, weights: Weights, stages: tuple[Images, ...]) -> Float[Array, "batch n"]:
     """The end of `frozen_features` alone, for gradients with respect to the last stage."""
-    with _precision(last_stage.dtype):
+    with _precision(stages[-1].dtype):
         return find_backbone(name).module.apply(  # type: ignore[return-value]
-            _variables(frozen=weights), last_stage, method="pool"
+            _variables(frozen=weights), stages, method="pool"
         )
 
 
@@ -48,7 +48,7 @@ def training_features(
             _normalise(name, pixels, dtype),
             mutable=["batch_stats"],
         )
-    return features, flatten_dict(updated["batch_stats"], sep="/")
+    return features, flatten_dict(updated.get("batch_stats", {}), sep="/")
 
 
 def head_logits(weights: Weights, pooled: Float[Array, "batch n"]) -> Float[Array, "batch classes"]:

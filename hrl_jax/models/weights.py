@@ -4,21 +4,19 @@ import functools
 import hashlib
 import math
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
 
 from hrl_jax import devices
 from hrl_jax.errors import UserError, some
 from hrl_jax.models.backbones import find_backbone
 from hrl_jax.models.layers import NORM_WEIGHTS, Conv, Layer, gain_and_offset
 from hrl_jax.models.network import HEAD_BIAS, HEAD_WEIGHT, Weights
+from hrl_jax.models.weight_files import read_state, weights_file
 
 
 class Outline(NamedTuple):
@@ -47,7 +45,7 @@ def outline(name: str) -> Outline:
 
 
 def load_weights(name: str, source: str = "", seed: int = 0) -> Weights:
-    """`source` is a timm tag ("" for the backbone's default), a safetensors file, or "random"."""
+    """`source` is a timm tag ("" for the backbone's default), a file, or "random"."""
     backbone = find_backbone(name)
     if source == "random":
         return _random(outline(name).shapes, np.random.default_rng(seed))
@@ -55,18 +53,8 @@ def load_weights(name: str, source: str = "", seed: int = 0) -> Weights:
         borrowed, shapes = load_weights(backbone.base, source), outline(name).shapes
         fresh = _random({p: shapes[p] for p in fresh_paths(name)}, np.random.default_rng(seed))
         return {path: fresh[path] if path in fresh else borrowed[path] for path in shapes}
-    path = Path(source).expanduser()
-    is_tag = not source or not (path.suffix or len(path.parts) > 1 or path.is_file())
-    if is_tag:
-        path = _download(f"timm/{name}.{source or backbone.tag}")
-    try:
-        state = load_file(path)
-    except (OSError, SafetensorError) as error:
-        raise UserError(
-            f"{path} cannot be read as weights ({error}). model.weights takes a .safetensors "
-            f"file with timm's names, a timm tag such as {backbone.tag}, or random."
-        ) from None
-    return from_timm(name, state, str(path))
+    path = weights_file(name, source)
+    return from_timm(name, read_state(path), str(path))
 
 
 def fresh_paths(name: str) -> list[str]:
@@ -93,8 +81,9 @@ def from_timm(name: str, state: Mapping[str, np.ndarray], origin: str) -> Weight
     }
     wrong = [timm_name(p) for p in shapes if p not in weights or weights[p].shape != shapes[p]]
     # A deeper network of the same family has every weight of a shallower one, and more.
-    used, head = set(map(timm_name, shapes)), find_backbone(name).classifier
-    spare = [k for k in state if k not in used and not k.startswith(head) and np.ndim(state[k])]
+    used, backbone = set(map(timm_name, shapes)), find_backbone(name)
+    heads = backbone.classifier, *backbone.auxiliary
+    spare = [k for k in state if k not in used and not k.startswith(heads) and np.ndim(state[k])]
     if wrong or spare:
         fault = f"lacks or misshapes {some(wrong, 3)}" if wrong else f"also has {some(spare, 3)}"
         raise UserError(
@@ -163,23 +152,6 @@ def frozen_before_last(name: str, convolutions: int) -> list[str]:
     ends = last, norms.get(last, (last,))[0]
     paths = list(shapes)
     return paths[: 1 + max(i for i, path in enumerate(paths) if layer_of[path] in ends)]
-
-
-def _download(repository: str) -> Path:
-    import huggingface_hub
-
-    file = "model.safetensors"
-    cached = huggingface_hub.try_to_load_from_cache(repository, file)
-    try:
-        return Path(
-            cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(repository, file)
-        )
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"cannot fetch the weights {repository} from Hugging Face ({type(error).__name__}). "
-            f"Check the tag and the network, or download https://huggingface.co/{repository}"
-            f"/resolve/main/{file} elsewhere and pass --config.model.weights=FILE."
-        ) from None
 
 
 def _random(shapes: Mapping[str, tuple[int, ...]], generator: np.random.Generator) -> Weights:

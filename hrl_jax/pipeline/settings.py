@@ -11,7 +11,7 @@ from hrl_jax.data.decoding import RESIZES
 from hrl_jax.data.options import ReadOptions
 from hrl_jax.errors import UserError, suggest
 from hrl_jax.imaging.gabor import GaborBank
-from hrl_jax.models.backbones import BACKBONES
+from hrl_jax.models.backbones import find_backbone, frozen_form
 from hrl_jax.spil.selection import RANKINGS
 from hrl_jax.training.optimizers import OPTIMIZERS, SCHEDULES
 
@@ -86,8 +86,6 @@ def base_config() -> ConfigDict:
 _CHOICES = {
     "precision": ("auto", "bfloat16", "float32"),
     "data.resize": RESIZES,
-    "model.name": BACKBONES,
-    "spil.extractor": ("", *BACKBONES),
     "spil.ranking": RANKINGS,
     "train.optimizer": OPTIMIZERS,
     "train.schedule": SCHEDULES,
@@ -146,8 +144,24 @@ def check_values(values: Mapping[str, Any]) -> None:
             "data.split_fractions leaves no image to check the model on. For a final model, keep "
             "a validation share, such as (0.9, 0.1, 0)."
         )
-    extractor = values["spil.extractor"] or values["model.name"]
+    extractor = values["spil.extractor"] or frozen_form(values["model.name"])
+    _check_frozen_layers(values, extractor)
     for key, name in (("data.image_size", values["model.name"]), ("spil.image_size", extractor)):
-        smallest = BACKBONES[name].smallest_image
+        smallest = find_backbone(name).smallest_image
         if (values[key] or values["data.image_size"]) < smallest:
             raise UserError(f"{key} must be at least {smallest} for {name}, not {values[key]}.")
+
+
+def _check_frozen_layers(values: Mapping[str, Any], extractor: str) -> None:
+    name = values["model.name"]
+    frozen = ("model.frozen_stages", "model.tuned_convolutions", "model.closed_form_start")
+    fixes = [f"--config.{key}={type(values[key])()}" for key in frozen if values.get(key)]
+    if find_backbone(name).rewired and fixes:
+        raise UserError(
+            f"{name} has new layers, so none of it is useful frozen. Add {' '.join(fixes)}."
+        )
+    if find_backbone(extractor).rewired:
+        raise UserError(
+            f"spil.extractor cannot be {extractor}, whose new layers are untrained. "
+            f"Use {frozen_form(extractor)}."
+        )

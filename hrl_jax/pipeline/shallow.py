@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from hrl_jax import devices
 from hrl_jax.data.decoding import View, method
 from hrl_jax.imaging.gabor import GaborBank
+from hrl_jax.models.backbones import frozen_form
 from hrl_jax.models.network import HEAD_BIAS, HEAD_WEIGHT, Weights
 from hrl_jax.models.weights import load_weights, outline
 from hrl_jax.pipeline.dataset import Dataset
@@ -38,9 +39,10 @@ class Extractor:
     @classmethod
     def of_spil(cls, config: ConfigDict, model: "Extractor") -> Self:
         spil = config.spil
-        name = spil.extractor or config.model.name
+        name = spil.extractor or frozen_form(config.model.name)
         is_the_model = name == config.model.name and not spil.weights
-        weights = model.weights if is_the_model else load_weights(name, spil.weights, config.seed)
+        source = spil.weights or config.model.weights * (name == frozen_form(config.model.name))
+        weights = model.weights if is_the_model else load_weights(name, source, config.seed)
         bank = GaborBank(**{key.name: spil.gabor[key.name] for key in fields(GaborBank)})
         gabor = bank if spil.gabor.enabled else None
         view = spil.image_size or config.data.image_size, model.view[1]

@@ -1,0 +1,116 @@
+"""3×3 convolution at stride 1 by Winograd's minimal filtering (Lavin and Gray 2016).
+
+A tile of m × m outputs is Aᵀ[(G k Gᵀ) ⊙ (Bᵀ x B)]A, which takes (m + 2)² products in place of
+9m². Summed over channels they are (m + 2)² matrix products. Rounding errors grow about tenfold,
+which float32 can afford and bfloat16 cannot.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from hrl_jax.models.kernels.windows import Images, Kernel, Padding, pad, settled
+
+Transformed = Float[Array, "points tiles channels"]
+
+_POINTS = (0, 1, -1, 0.5, -2, -0.5)  # And infinity. These keep the rounding errors least.
+_TILE_SIZES = (2, 3, 4, 5)
+# What transforming one number costs, in multiply-adds of a matrix product.
+_INPUT_COST, _OUTPUT_COST, _KERNEL_COST = 80, 30, 50
+
+
+def best_tile(x: Images, kernel: Kernel, padding: Padding) -> int:
+    """The m that costs least, or 0 if the plain convolution does."""
+    height, width = _output_size(x, padding)
+    inputs, outputs = kernel.shape[2:]
+
+    def cost(m: int) -> float:
+        if not m:
+            return 11 * len(x) * height * width * inputs * outputs  # 9, and its copies.
+        tiles = len(x) * -(-height // m) * -(-width // m)
+        a_tile = inputs * outputs + _INPUT_COST * inputs + _OUTPUT_COST * outputs
+        return (m + 2) ** 2 * (tiles * a_tile + _KERNEL_COST * inputs * outputs)
+
+    return min((0, *_TILE_SIZES), key=cost)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def winograd(x: Images, kernel: Kernel, padding: Padding, m: int) -> Images:
+    return _forward(x, kernel, padding, m)[0]
+
+
+def _forward(x: Images, kernel: Kernel, padding: Padding, m: int) -> tuple[Images, tuple]:
+    x = settled(x)
+    a, g, b = _matrices(m)
+    products = _to_tiles(b, x, padding, m) @ _transform_kernel(g, kernel)
+    return _from_tiles(a, products, _output_size(x, padding)), (x, kernel)
+
+
+def _backward(
+    padding: Padding, m: int, saved: tuple[Images, Kernel], dy: Images
+) -> tuple[Images, Kernel]:
+    """dx is dy convolved with the flipped kernel, and that convolution's tiles give dk too."""
+    x, kernel = saved
+    a, g, b = _matrices(m)
+    flipped, ((top, bottom), (left, right)) = g[:, ::-1], padding
+    tiles = _to_tiles(b, settled(dy), ((2 - top, 2 - bottom), (2 - left, 2 - right)), m)
+    products = jnp.einsum("pto,pio->pti", tiles, _transform_kernel(flipped, kernel))
+    sums = jnp.einsum("pti,pto->pio", _to_tiles(a, x, ((0, 0), (0, 0)), m), tiles)
+    d_kernel = np.kron(flipped, flipped).T @ sums.reshape(len(sums), -1)
+    return _from_tiles(a, products, x.shape[1:3]), d_kernel.reshape(kernel.shape)
+
+
+winograd.defvjp(_forward, _backward)
+
+
+def _matrices(m: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A, G and Bᵀ: polynomials are evaluated at the points, multiplied and interpolated."""
+
+    def evaluation(terms: int) -> np.ndarray:
+        return np.vstack([np.vander(_POINTS[: m + 1], terms, increasing=True), np.eye(terms)[-1]])
+
+    a, g, b = evaluation(m), evaluation(3), np.linalg.inv(evaluation(m + 2)).T
+    return a.astype(np.float32), g.astype(np.float32), b.astype(np.float32)
+
+
+def _output_size(x: Images, padding: Padding) -> list[int]:
+    return [x.shape[1 + axis] + sum(padding[axis]) - 2 for axis in (0, 1)]
+
+
+def _combine(matrix: np.ndarray, parts: Sequence[Array], axis: int = 0) -> Array:
+    """`matrix @ parts` along a new axis, as one vectorised loop with no copy of the parts."""
+    shape = (-1, *[1] * (parts[0].ndim - axis))
+    terms = zip(matrix.T, parts, strict=True)
+    return settled(sum(column.reshape(shape) * jnp.expand_dims(p, axis) for column, p in terms))
+
+
+def _transform_kernel(g: np.ndarray, kernel: Kernel) -> Float[Array, "points inputs outputs"]:
+    return _combine(np.kron(g, g), list(kernel.reshape(9, *kernel.shape[2:])))
+
+
+def _to_tiles(matrix: np.ndarray, x: Images, padding: Padding, m: int) -> Transformed:
+    """Tiles start every m pixels, and are as wide as `matrix` is."""
+    span = matrix.shape[1]
+    rows, columns = (
+        (before, after + -(length + before + after - span) % m)
+        for length, (before, after) in zip(x.shape[1:3], padding, strict=True)
+    )
+    x = settled(pad(x, (rows, columns)))
+    # Each pass puts a new axis in front, which moves the rows to where the columns were.
+    for _ in range(2):
+        starts = x.shape[2] - span + 1
+        x = _combine(matrix, [x[:, :, k : k + starts : m] for k in range(span)])
+    return x.reshape(len(matrix) ** 2, -1, x.shape[-1])
+
+
+def _from_tiles(a: np.ndarray, products: Transformed, size: Sequence[int]) -> Images:
+    points, m = a.shape
+    rows, columns = (-(-length // m) for length in size)
+    x = products.reshape(points, points, -1, rows, columns, products.shape[-1])
+    x = _combine(a.T, [x[:, j] for j in range(points)], axis=4)
+    x = _combine(a.T, list(x.reshape(points, -1, rows, x[0, 0, 0].size)), axis=2)
+    return x.reshape(-1, rows * m, columns * m, products.shape[-1])[:, : size[0], : size[1]]
