@@ -45,12 +45,13 @@ type Pairs = set[tuple[int, int]]
 type Random = np.random.Generator
 
 
-def search(read: Callable[[np.ndarray], np.ndarray], count: int) -> tuple[Links, dict[str, Any]]:
+def search(store: ImageStore) -> tuple[Links, dict[str, Any]]:
     """Past the cache, and with what it cost."""
     started, used = time.monotonic(), time.process_time()
-    links = limit_chains(duplicates.search(read, count), count)
+    order = np.argsort(store.digests)  # As `find_links` orders them.
+    links = limit_chains(duplicates.search(store, order), len(store)).renumbered(order)
     return links, {
-        "images": count,
+        "images": len(store),
         "cores": os.cpu_count(),
         "load": round(os.getloadavg()[1], 1),
         "seconds": round(time.monotonic() - started, 1),
@@ -96,9 +97,7 @@ def leak(catalog: Catalog, pairs: np.ndarray) -> float:
 
 def lesions(catalog: Catalog, store: ImageStore) -> dict[str, Any]:
     """Every pair within a found group counts, since that is what a split acts on."""
-    order = np.argsort(store.digests)  # As `find_links` orders them.
-    links, cost = search(lambda rows: duplicates.read_views(store, order[rows]), len(store))
-    links = links.renumbered(order)
+    links, cost = search(store)
     groups = components(links, len(store))
     found, true = pairs_within(groups), pairs_within(catalog.groups)
     table = read_table(next(Path(sys.argv[1]).glob("*metadata*")))
@@ -166,7 +165,7 @@ def copies(catalog: Catalog, store: ImageStore) -> dict[str, Any]:
                 file, quality=quality
             )
         both = open_store([*catalog.files, *files], *duplicates.VIEW)
-    groups = components(search(partial(duplicates.read_views, both), len(both))[0], len(both))
+    groups = components(search(both)[0], len(both))
     found = groups[originals] == groups[count:].reshape(originals.shape)
     return {
         "copies_a_kind": COPIES_A_KIND,

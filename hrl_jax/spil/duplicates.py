@@ -22,11 +22,12 @@ from hrl_jax.spil.spot_index import Mapper, SpotIndex
 
 VIEW = (160, "squash")  # The same for every config, so that the split is too.
 
-_VERSION = 3  # Part of the cache key: raise it when any link could change.
+_VERSION = 4  # Part of the cache key: raise it when any link could change.
 # Either confirms a pair: the least (spots that agree on one map, overall and quiet correlation).
 # The second is for copies whose faint texture is lost, or that never had any.
 _CONFIRMING = np.array([(6, 0.3, 0.22), (25, 0.65, -1)])
 _COPY_CORRELATION = 0.9
+_USUAL_FRAME = (4, 3)  # What a square image most likely was, if it has been squashed.
 _MOST_ROUNDS = 6
 _IMAGES_A_TASK, _PAIRS_A_TASK = 8, 16
 
@@ -44,7 +45,7 @@ def find_links(store: ImageStore) -> Links:
     path = cache_folder("links") / f"{key}.npz"
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
-            found = search(lambda images: read_views(store, firsts[images]), len(firsts))
+            found = search(store, firsts)
             with atomic(path) as scratch:
                 np.savez(scratch, **found.columns())
     with np.load(path) as columns:
@@ -55,42 +56,64 @@ def find_links(store: ImageStore) -> Links:
     return Links.of(np.stack([firsts[distinct[repeats]], repeats], axis=1), IDENTICAL) + kept
 
 
-def search(read: _Reader, count: int) -> Links:
-    """The confirmed pairs among `count` images, whose pixels `read` gives by row."""
+def search(store: ImageStore, rows: np.ndarray) -> Links:
+    """The confirmed pairs among these rows of `store`, by their places in `rows`."""
+
+    def reader(restored: bool) -> _Reader:
+        return lambda images: read_views(store, rows[images], restored)
+
+    everything = np.ones(len(rows), bool)
+    links = _extend(Links.of([], SAME_SKIN), reader(False), everything, _CONFIRMING)
+    # An image that was turned and then squashed to a square is stretched along another axis than
+    # its squashed original. Nothing in the files says so, so squares get a second look as if they
+    # had been, which takes only the surest pairs.
+    squares = np.ptp(store.frames[rows], axis=1) == 0
+    return _extend(links, reader(True), squares, _CONFIRMING[1:]) if squares.any() else links
+
+
+def _extend(links: Links, read: _Reader, asking: np.ndarray, confirming: np.ndarray) -> Links:
+    """`links`, and those that join the asking images to further ones."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    links = Links.of([], SAME_SKIN)
+    count, tried = len(asking), np.zeros(0, int)
+
+    def components() -> np.ndarray:
+        graph = coo_array((np.ones(len(links)), tuple(links.pairs.T)), (count, count))
+        return connected_components(graph, directed=False)[1]
+
     with on_all_cores() as mapper:
         keypoints = all_keypoints(read, count, mapper)
-        index = SpotIndex(keypoints.descriptors, mapper)
-        groups, asking = np.arange(count), np.ones(count, bool)
-        tried = np.zeros(0, int)
+        index, groups = SpotIndex(keypoints.descriptors, mapper), components()
         # An image's copies take all its votes, so whatever was linked asks again without them.
         for _ in range(_MOST_ROUNDS):
             pairs = index.propose(asking, groups)
             codes = pairs @ [count, 1]
-            found = _confirm(pairs[~np.isin(codes, tried)], keypoints, read, mapper)
+            found = _confirm(pairs[~np.isin(codes, tried)], keypoints, read, confirming, mapper)
             if not len(found):
                 break
             links, tried = links + found, np.union1d(tried, codes)
-            graph = coo_array((np.ones(len(links)), tuple(links.pairs.T)), (count, count))
-            groups = connected_components(graph, directed=False)[1]
+            groups = components()
             asking = np.isin(groups, groups[found.pairs])
     return links
 
 
-def read_views(store: ImageStore, rows: np.ndarray) -> UInt8[np.ndarray, "images size size 3"]:
+def read_views(
+    store: ImageStore, rows: np.ndarray, restored: bool = False
+) -> UInt8[np.ndarray, "images size size 3"]:
     """The squashed images, stretched most of the way back and cropped to a square.
 
     Left squashed, a 4:3 image differs from its turned copy by a stretch of up to 1.78, which loses
     matches. Fully restored, it differs from a copy that was itself squashed by 1.33. Undoing two
-    thirds of the squash makes the worse of the two least: 1.21.
+    thirds of the squash makes the worse of the two least: 1.21. `restored` undoes all of it, and
+    takes square images for squashed ones.
     """
-    pixels = read_rows(store, rows)
+    pixels, frames = read_rows(store, rows), store.frames[rows]
+    if restored:
+        frames = np.where(frames[:, :1] == frames[:, 1:], _USUAL_FRAME, frames)
     size = pixels.shape[1]
-    for image, frame in zip(pixels, store.frames[rows], strict=True):
-        kept = np.maximum(frame.min() / frame, 0.5) ** (2 / 3)
+    for image, frame in zip(pixels, frames, strict=True):
+        kept = np.maximum(frame.min() / frame, 0.5) ** (1 if restored else 2 / 3)
         (left, top), (right, bottom) = size * (1 - kept) / 2, size * (1 + kept) / 2
         box = (left, top, right, bottom)
         image[:] = Image.fromarray(image).resize((size, size), Image.Resampling.BICUBIC, box)
@@ -142,14 +165,16 @@ def all_keypoints(read: _Reader, count: int, mapper: Mapper) -> Keypoints:
     return keypoints
 
 
-def _confirm(pairs: np.ndarray, keypoints: Keypoints, read: _Reader, mapper: Mapper) -> Links:
+def _confirm(
+    pairs: np.ndarray, keypoints: Keypoints, read: _Reader, confirming: np.ndarray, mapper: Mapper
+) -> Links:
     def confirm(task: np.ndarray) -> Links:
         maps, matches = align(keypoints.take(task[:, 0]), keypoints.take(task[:, 1]))
-        aligned = matches >= _CONFIRMING[:, 0].min()
+        aligned = matches >= confirming[:, 0].min()
         task, maps, matches = task[aligned], maps[aligned], matches[aligned]
         correlation, quiet = correlate(read(task[:, 0]), read(task[:, 1]), maps)
         measured = np.stack([matches, correlation, quiet], axis=1)
-        passed = (measured[:, None] >= _CONFIRMING).all(axis=2).any(axis=1)
+        passed = (measured[:, None] >= confirming).all(axis=2).any(axis=1)
         evidence = np.where(correlation >= _COPY_CORRELATION, COPY, SAME_SKIN)
         return Links(task, evidence, matches, correlation).take(passed)
 
