@@ -33,9 +33,10 @@ def _heap() -> _Heap | None:
 
 
 def reuse_freed_memory() -> None:
-    """Call before each step. The heap keeps freed blocks, but not ones that it has abandoned.
+    """Call before any thread starts, since a thread keeps its arena, and then before each step.
 
-    Until the heap settles, glibc before 2.39 often passes over the last aligned block and grows.
+    The heap keeps freed blocks, but not ones that it has abandoned: until it settles, glibc
+    before 2.39 often passes over the last aligned block and grows.
     """
     if heap := _heap():
         heap.release_if_grown()

@@ -1,6 +1,7 @@
 """The only place that knows about pmap, hosts, precision and XLA's options."""
 
 import functools
+import importlib.util
 import itertools
 import os
 import platform
@@ -47,15 +48,13 @@ def tracing_for_cpu() -> bool:
 @functools.cache
 def prepare() -> None:
     """Process-wide settings that every job wants. The user's own JAX settings win."""
+    # Asking for the backend would start XLA's threads, and the allocator must come first.
+    has_accelerator = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
+    if jax.config.jax_platforms == "cpu" or not has_accelerator:
+        reuse_freed_memory()
     if jax.config.jax_compilation_cache_dir is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-    _tend_memory()
-
-
-def _tend_memory() -> None:
-    if jax.default_backend() == "cpu":
-        reuse_freed_memory()
 
 
 def compute_dtype(precision: str = "auto") -> DTypeLike:
@@ -169,7 +168,8 @@ def run_ahead[T](launched: Iterable[T]) -> Iterator[T]:
         waiting.append(item)
         if len(waiting) > lead:
             yield waiting.popleft()
-        _tend_memory()
+        if not lead:
+            reuse_freed_memory()
     yield from waiting
 
 
@@ -195,7 +195,8 @@ def profiled[T](steps: Iterator[T], traced: range, folder: Path) -> Iterator[T]:
 def inference_batch_size(image_size: int, images: int) -> int:
     """Small enough for a CPU's cache, large enough to fill an accelerator, and no waste."""
     pixels = 2**19 if jax.default_backend() == "cpu" else 2**24
-    most = max(1, pixels // image_size**2) * jax.local_device_count()
+    # On a CPU, 512 images of 32 px took nine times as long each as 128 of them.
+    most = max(1, pixels // max(image_size, 64) ** 2) * jax.local_device_count()
     return min(1 << most.bit_length() - 1, 1 << max(images - 1, 0).bit_length())
 
 
@@ -234,11 +235,12 @@ def describe_devices() -> dict[str, Any]:
 
 def join_hosts(coordinator: str = "", count: int = 0, index: int = -1) -> None:
     """Starts `jax.distributed` if asked to, or if this process is one of a Slurm job or TPU pod."""
-    in_cluster = int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1 or "," in os.environ.get(
-        "TPU_WORKER_HOSTNAMES", ""
-    )
-    if jax.distributed.is_initialized() or not (coordinator or in_cluster):
+    required = bool(coordinator) or int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1
+    # Importing JAX sets this on any TPU machine. Only JAX can find out whether it is in a pod.
+    on_tpu = "TPU_ML_PLATFORM" in os.environ
+    if jax.distributed.is_initialized() or not (required or on_tpu):
         return
+    prepare()
     try:
         jax.distributed.initialize(
             coordinator or None,
@@ -248,9 +250,11 @@ def join_hosts(coordinator: str = "", count: int = 0, index: int = -1) -> None:
             coordinator_bind_address=coordinator or None,
         )
     except ValueError as error:
-        raise UserError(
-            f"cannot join the other hosts: {error} Give --coordinator, --hosts and --host_index."
-        ) from None
+        if required:
+            raise UserError(
+                f"cannot join the other hosts: {error} Give --coordinator, --hosts and "
+                "--host_index."
+            ) from None
 
 
 def is_first_host() -> bool:
