@@ -10,6 +10,7 @@ from hrl_jax import devices
 from hrl_jax.models.kernels.convolution import convolve
 from hrl_jax.models.kernels.normalisation import batch_norm
 from hrl_jax.models.kernels.pooling import average_pool, max_pool
+from hrl_jax.models.kernels.winograd import winograd
 
 
 def assert_same(ours, reference, arguments, tolerance=1e-4):
@@ -52,6 +53,20 @@ def test_convolution_equals_the_plain_one(shape, outputs, window, stride, dtype,
         lambda x, k: lax.conv_general_dilated(x, k, (stride,) * 2, padding, None, None, layout),
         [normal(*shape, dtype=dtype), normal(window, window, shape[-1], outputs, dtype=dtype)],
         tolerance,
+    )
+
+
+@pytest.mark.parametrize(
+    ("tile", "padding"),
+    [(2, ((1, 1), (1, 1))), (3, ((0, 0), (1, 2))), (4, ((1, 1), (0, 0))), (5, ((1, 1), (1, 1)))],
+)
+def test_winograds_convolution_equals_the_plain_one(tile, padding):
+    layout = ("NHWC", "HWIO", "NHWC")
+    assert_same(
+        lambda x, k: winograd(x, k, padding, tile),
+        lambda x, k: lax.conv_general_dilated(x, k, (1, 1), padding, None, None, layout),
+        [normal(2, 11, 8, 6), normal(3, 3, 6, 4)],
+        2e-5,
     )
 
 

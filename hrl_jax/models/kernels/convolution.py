@@ -7,12 +7,20 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from hrl_jax import devices
-from hrl_jax.models.kernels.windows import Images, Padding, Pair, interleave, pad, settled, taps
-
-Kernel = Float[Array, "rows columns inputs outputs"]
+from hrl_jax.models.kernels.windows import (
+    Images,
+    Kernel,
+    Padding,
+    Pair,
+    interleave,
+    pad,
+    settled,
+    taps,
+)
+from hrl_jax.models.kernels.winograd import best_tile, winograd
 
 _NO_PADDING = ((0, 0), (0, 0))
 
@@ -22,8 +30,12 @@ def convolve(x: Images, kernel: Kernel, stride: int, padding: Padding) -> Images
     if not devices.tracing_for_cpu():
         return _plain(x, kernel, stride, padding)
     if x.shape[-1] < 8 and stride > 1:
-        x, kernel = _space_to_depth(pad(x, padding), kernel, stride)
+        x, kernel = _space_to_depth(pad(settled(x), padding), kernel, stride)
         return _convolve(x, kernel, 1, _NO_PADDING)
+    if (kernel.shape[:2], stride, x.dtype) == ((3, 3), 1, jnp.float32) and (
+        tile := best_tile(x, kernel, padding)
+    ):
+        return winograd(x, kernel, padding, tile)
     return _convolve(x, kernel, stride, padding)
 
 

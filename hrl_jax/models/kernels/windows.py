@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 from hrl_jax import devices
 
 Images = Float[Array, "batch height width channels"]
+Kernel = Float[Array, "rows columns inputs outputs"]
 Pair = tuple[int, int]
 Padding = tuple[Pair, Pair]  # (top, bottom), (left, right); a negative amount crops.
 

@@ -20,7 +20,7 @@ Transformed = Float[Array, "points tiles channels"]
 _POINTS = (0, 1, -1, 0.5, -2, -0.5)  # And infinity. These keep the rounding errors least.
 _TILE_SIZES = (2, 3, 4, 5)
 # What transforming one number costs, in multiply-adds of a matrix product.
-_INPUT_COST, _OUTPUT_COST, _KERNEL_COST = 80, 30, 50
+_INPUT_COST, _OUTPUT_COST, _KERNEL_COST = 80, 30, 80
 
 
 def best_tile(x: Images, kernel: Kernel, padding: Padding) -> int:
@@ -89,7 +89,7 @@ def _combine(matrix: np.ndarray, parts: Sequence[Array], axis: int = 0) -> Array
 
 
 def _transform_kernel(g: np.ndarray, kernel: Kernel) -> Float[Array, "points inputs outputs"]:
-    return _combine(np.kron(g, g), list(kernel.reshape(9, *kernel.shape[2:])))
+    return (np.kron(g, g) @ kernel.reshape(9, -1)).reshape(-1, *kernel.shape[2:])
 
 
 def _to_tiles(matrix: np.ndarray, x: Images, padding: Padding, m: int) -> Transformed:
