@@ -25,12 +25,13 @@ from PIL import Image, ImageEnhance, ImageOps
 
 from hrl_jax.data.catalog import Catalog
 from hrl_jax.data.groups import join
-from hrl_jax.data.sources import read_catalog
+from hrl_jax.data.sources import ReadOptions, read_catalog
 from hrl_jax.data.splits import assign_splits
 from hrl_jax.data.store import ImageStore, open_store
 from hrl_jax.data.tables import read_table
 from hrl_jax.files import cache_folder, write_json
 from hrl_jax.models.weights import load_weights
+from hrl_jax.pipeline.dataset import load_dataset
 from hrl_jax.spil import duplicates
 from hrl_jax.spil.descriptors import describe
 from hrl_jax.spil.findings import join_groups, join_lesions
@@ -244,7 +245,7 @@ def memory(catalog: Catalog, store: ImageStore, count: int = 100_000) -> dict[st
 
 
 def audit(source: str) -> dict[str, Any]:
-    """The whole command, cold and then again."""
+    """The whole command, cold and then again; and then what precedes a training run's work."""
     if any(cache_folder("images").iterdir()):
         sys.exit("Set HRL_CACHE to an empty folder.")
     seconds = {}
@@ -254,6 +255,9 @@ def audit(source: str) -> dict[str, Any]:
             command = ["-m", "hrl_jax", "audit", f"--data={source}", f"--workdir={folder}"]
             subprocess.run([sys.executable, *command], check=True)
             seconds[start] = round(time.monotonic() - started, 1)
+    started = time.monotonic()
+    load_dataset(source, ReadOptions(), views=[])
+    seconds["warm_split_seconds"] = round(time.monotonic() - started, 1)
     return {**seconds, "cores": os.cpu_count(), "load": round(os.getloadavg()[1], 1)}
 
 

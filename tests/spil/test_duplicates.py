@@ -81,6 +81,15 @@ def test_copies_do_not_hide_another_photograph_of_the_lesion(tmp_path):
     assert len(linked_pairs(files)) == 16 * 15 / 2
 
 
+def test_copies_that_were_turned_and_then_squashed_to_a_square_are_linked(tmp_path):
+    files = []
+    for number in range(4):
+        image = skin(number, (240, 160))
+        for name, view in ((number, image), (f"{number}-copy", image.rotate(80 + 7 * number))):
+            files.append(save(view.resize((160, 160)), tmp_path / f"{name}.jpg"))
+    assert linked_pairs(files) == {(f"{number}", f"{number}-copy") for number in range(4)}
+
+
 def test_a_shared_rim_ruler_caption_hair_and_dust_link_nothing(tmp_path):
     files = [save(cluttered(skin(number)), tmp_path / f"{number}.jpg") for number in range(40)]
     files.append(save(ImageOps.mirror(cluttered(skin(0))), tmp_path / "copy.jpg"))
