@@ -76,6 +76,8 @@ def invent_run(folder, catalog, skill=1.5, epochs=3, model=None, **splitting):
         description="an invented model",
         classes=final.classes,
         temperature=1.0,
+        tree=(),
+        combiner=None,
         class_prior=[1 / len(final.classes)] * len(final.classes),
         overlays=lambda files, classes: [(picture, picture)] * len(files),
     )

@@ -34,6 +34,13 @@ def define_flags(values: flags.FlagValues) -> None:
         flag_values=values,
     )
     define("validation", "Predictions for validation images, to fix thresholds without a run.")
+    flags.DEFINE_integer(
+        "level",
+        0,
+        "Score this level of the run's tree, or of --taxonomy. 1 is the top, such as benign "
+        "against malignant.",
+        flag_values=values,
+    )
     define_source_flags(values, test_data=False)
 
 
@@ -59,6 +66,7 @@ def run(values: flags.FlagValues) -> None:
         split=values.split,
         sensitivity=values.sensitivity,
         validation=values.validation,
+        level=values.level,
         **asdict(read_options(values)),
     )
     if out:

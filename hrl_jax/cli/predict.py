@@ -46,12 +46,19 @@ def define_flags(values: flags.FlagValues) -> None:
         "does not. By default, as the model was scored.",
         flag_values=values,
     )
+    flags.DEFINE_integer(
+        "level",
+        0,
+        "Predict this level of the model's tree, or of --taxonomy. 1 is the top, such as benign "
+        "against malignant.",
+        flag_values=values,
+    )
     define("gradcam", "A folder for each image's Grad-CAM overlay, for its most probable class.")
     define(
         "precision", "float32, the default; or auto, for bfloat16 where it is faster.", "float32"
     )
     for option in fields(ReadOptions):
-        if option.name in ("image_column", "image_folder"):
+        if option.name in ("taxonomy", "image_column", "image_folder"):
             define(option.name, option.metadata["help"])
 
 
@@ -66,7 +73,7 @@ def run(values: flags.FlagValues) -> None:
     from hrl_jax.report.text import prediction_lines
 
     passed = ("gradcam", "image_column", "image_folder", "precision", "test_time_augmentation")
-    options: dict[str, Any] = {name: values[name].value for name in passed}
+    options: dict[str, Any] = {name: values[name].value for name in (*passed, "level", "taxonomy")}
     if values.class_frequencies:
         options["class_frequencies"] = _parse_frequencies(values.class_frequencies)
     if values.out:

@@ -26,6 +26,7 @@ class Split:
     leaky: bool = False
     notes: tuple[str, ...] = ()
     given: tuple[str, ...] = ()  # The evaluation splits that the source fixed.
+    unscored: Mapping[str, str] = field(default_factory=dict)  # Id → why it is not held out.
 
 
 @dataclass(frozen=True)

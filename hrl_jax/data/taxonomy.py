@@ -2,11 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float, Int
 
+from hrl_jax.data.catalog import Catalog
 from hrl_jax.errors import UserError
 
 Lineage = tuple[str, ...]  # A node's ancestors from the top, then the node.
@@ -18,6 +20,13 @@ class Merger(NamedTuple):
 
     names: tuple[str, ...]
     of_class: Int[np.ndarray, " classes"]  # Indices into `names`.
+
+    @classmethod
+    def keeping(cls, classes: Sequence[str]) -> Self:
+        return cls(tuple(classes), np.arange(len(classes)))
+
+    def relabelled(self, catalog: Catalog) -> Catalog:
+        return replace(catalog, classes=self.names, labels=self.of_class[catalog.labels])
 
     @property
     def matrix(self) -> Float[np.ndarray, "classes merged"]:

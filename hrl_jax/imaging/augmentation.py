@@ -29,24 +29,48 @@ class Augmentation:
     contrast: float = 0.0
     saturation: float = 0.0
     hue: float = 0.0  # Turns of the colour wheel, either way.
+    largest_area: float = 1.0  # Above 1, the image may also shrink.
+    shift: float = 0.0  # How far the crop may leave the image, as a share of its side.
+    shear: float = 0.0  # Degrees, either way.
+    inscribe: bool = False  # Keep only the largest upright square inside the rotated image.
+    window: float = 1.0  # The result is a random window with this share of the side, not enlarged.
+
+    def output_size(self, size: int) -> int:
+        return round(size * self.window)
 
     def __call__(
         self, images: UInt8[Array, "batch size size 3"], draws: Float[Array, "batch draws"]
-    ) -> Float[Array, "batch size size 3"]:
+    ) -> Float[Array, "batch side side 3"]:
         """The changed images, as a function of `draws` in [0, 1) alone."""
         signed = 2 * draws.T - 1
-        moved = _resample(images, *self._geometry(signed[:8]))
+        side = self.output_size(images.shape[1])
+        moved = _resample(images, *self._geometry(signed[:8], side / images.shape[1]), side)
         return self._recolour(moved, signed[8:])
 
-    def _geometry(self, signed: Array) -> tuple[Float[Array, "batch 2 2"], Float[Array, "batch 2"]]:
+    def _geometry(
+        self, signed: Array, window: float
+    ) -> tuple[Float[Array, "batch 2 2"], Float[Array, "batch 2"]]:
         """The affine map from output to input (y, x), where the image spans −1 to 1."""
         area, aspect, angle, down, right, vertical, horizontal, transpose = signed
-        side = jnp.sqrt(1 - (1 - self.smallest_area) * (area + 1) / 2)
+        angle *= math.radians(self.rotation)
+        side = jnp.sqrt(
+            self.largest_area - (self.largest_area - self.smallest_area) * (area + 1) / 2
+        )
         stretch = jnp.exp(aspect * math.log(self.aspect) / 2)
-        extent = jnp.minimum(jnp.stack([side / stretch, side * stretch], 1), 1)
-        centre = (1 - extent) * jnp.stack([down, right], 1)
+        extent = jnp.minimum(
+            jnp.stack([side / stretch, side * stretch], 1), max(1, self.largest_area**0.5)
+        )
+        extent *= window
+        centre = (jnp.maximum(1 - extent, 0) + 2 * self.shift) * jnp.stack([down, right], 1)
         flips = [self.flip_vertical & (vertical > 0), self.flip_horizontal & (horizontal > 0)]
-        linear = _rotation(angle * math.radians(self.rotation)) * extent[:, None, :]
+        linear = _rotation(angle)
+        if self.inscribe:
+            linear /= (jnp.abs(jnp.cos(angle)) + jnp.abs(jnp.sin(angle)))[:, None, None]
+        if self.shear:
+            # Transposing takes only its draw's sign, which leaves the magnitude free for this.
+            slope = jnp.tan((2 * jnp.abs(transpose) - 1) * math.radians(self.shear))
+            linear = linear.at[:, :, 0].add(slope[:, None] * linear[:, :, 1])
+        linear *= extent[:, None, :]
         linear *= jnp.where(jnp.stack(flips, 1), -1, 1)[:, None, :]
         swap = self.transpose & (transpose > 0)
         return jnp.where(swap[:, None, None], linear[:, :, ::-1], linear), centre
@@ -81,10 +105,11 @@ def _resample(
     images: UInt8[Array, "batch size size 3"],
     linear: Float[Array, "batch 2 2"],
     centre: Float[Array, "batch 2"],
-) -> Float[Array, "batch size size 3"]:
+    side: int,
+) -> Float[Array, "batch side side 3"]:
     """Bilinear, and mirrored beyond the edges."""
     batch, size = images.shape[:2]
-    grid = (np.arange(size, dtype=np.float32) + 0.5) * 2 / size - 1
+    grid = (np.arange(side, dtype=np.float32) + 0.5) * 2 / side - 1
 
     def locate(axis: int) -> tuple[Array, Array]:
         at = linear[:, axis, :, None, None]

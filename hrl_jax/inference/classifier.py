@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import batched
 from pathlib import Path
 
@@ -16,10 +16,12 @@ from hrl_jax.data.classes import class_key, plain_key
 from hrl_jax.data.decoding import UnreadableImage
 from hrl_jax.data.listing import is_image
 from hrl_jax.data.sources import list_images
+from hrl_jax.data.taxonomy import Merger, at_level
+from hrl_jax.data.taxonomy_sources import find_tree
 from hrl_jax.errors import UserError, some, suggest
 from hrl_jax.inference.images import Batch, Picture, Pictures, decode_each, stacked
 from hrl_jax.inference.model import Model, copies
-from hrl_jax.scoring.calibration import shift_prior, softmax
+from hrl_jax.scoring.calibration import shift_prior
 
 Frequencies = Mapping[str, float] | Sequence[float] | np.ndarray
 _Refuse = Callable[[UnreadableImage], None]
@@ -34,12 +36,15 @@ def load(
     test_time_augmentation: bool | None = None,
     class_frequencies: Frequencies | None = None,
     precision: str = "float32",
+    level: int = 0,
+    taxonomy: str | os.PathLike[str] = "",
 ) -> "Classifier":
     """The model of a run, or of a `model/` folder. Several have their probabilities averaged.
 
     `test_time_augmentation` is by default what each model was scored with. `class_frequencies`,
     as shares or counts, adjusts the probabilities to the population that the images come from.
-    `precision="auto"` is bfloat16 where that is faster.
+    `precision="auto"` is bfloat16 where that is faster. With a `level`, probabilities are summed up
+    to it in the model's tree, or in that of `taxonomy`.
     """
     if not runs:
         raise UserError("name a trained model: a run's folder, or its model/ folder.")
@@ -47,7 +52,7 @@ def load(
     devices.compute_dtype(precision)
     models = [Model.load(model_folder(run)) for run in runs]
     if test_time_augmentation is not None:
-        models = [replace(m, test_time_augmentation=test_time_augmentation) for m in models]
+        models = [model.with_flips(test_time_augmentation) for model in models]
     classes, prior = models[0].classes, models[0].class_prior
     for run, model in zip(runs, models, strict=True):
         if sorted(map(class_key, model.classes)) != sorted(map(class_key, classes)):
@@ -55,9 +60,14 @@ def load(
                 f"only models with the same classes can be averaged. {runs[0]} has "
                 f"{some(classes, 10)}; {run} has {some(model.classes, 10)}."
             )
-    if class_frequencies is not None:
-        prior = _shares(class_frequencies, classes)
-    return Classifier(tuple(models), classes, prior, precision)
+    merger = Merger.keeping(classes)
+    if level:
+        merger = at_level(find_tree(os.fspath(taxonomy), classes) or models[0].tree, level)
+    elif taxonomy:
+        raise UserError("--taxonomy needs --level as well. Level 1 is the top of the tree.")
+    assumed = tuple((prior @ merger.matrix).tolist())
+    wanted = assumed if class_frequencies is None else _shares(class_frequencies, merger.names)
+    return Classifier(tuple(models), merger, wanted, precision)
 
 
 def model_folder(run: str | os.PathLike[str]) -> Path:
@@ -79,9 +89,14 @@ class Classifier:
     """
 
     models: tuple[Model, ...]
-    classes: tuple[str, ...]  # The order of the probabilities.
+    merger: Merger  # From the first model's classes to those that are predicted.
     class_frequencies: tuple[float, ...]  # Those that the probabilities assume.
     precision: str = "float32"
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The order of the probabilities."""
+        return self.merger.names
 
     def __repr__(self) -> str:
         return (
@@ -116,6 +131,12 @@ class Classifier:
         self, images: Pictures, classes: np.ndarray, size: int
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each image, and the same under the mean of the models' maps for its class."""
+        if len(self.classes) < len(self.models[0].classes):
+            # A node of the tree is shown by the most probable class under it.
+            finest = np.array([row for _, row in self._finest(images, _raise)])
+            classes = (finest + (self.merger.of_class == classes[:, None])).argmax(axis=1)
+        else:
+            classes = self.merger.of_class.argsort()[classes]
         each = (m.overlays(images, self._columns(m)[classes], size) for m in self._same_frame())
         for pairs in zip(*each, strict=True):
             yield pairs[0][0], np.mean([heated for _, heated in pairs], axis=0).astype(np.uint8)
@@ -124,15 +145,21 @@ class Classifier:
         self, images: Pictures, unreadable: _Refuse = _raise
     ) -> Iterator[tuple[int, Float[np.ndarray, " classes"]]]:
         """Each readable image's index and probabilities, holding only a few batches at a time."""
+        matrix = self.merger.matrix
+        assumed = self.models[0].class_prior @ matrix
+        for index, row in self._finest(images, unreadable):
+            yield index, shift_prior(row[None] @ matrix, assumed, self.class_frequencies)[0]
+
+    def _finest(self, images: Pictures, unreadable: _Refuse) -> Iterator[tuple[int, np.ndarray]]:
+        """The models' mean, with the first one's classes and class frequencies."""
 
         def calibrated(model: Model, batches: Iterator[Batch], size: int) -> Iterator[np.ndarray]:
             columns = self._columns(model)
             assumed = np.array(model.class_prior)[columns]
-            for logits in model.logits(batches, size, self.precision):
-                if not np.isfinite(logits).all():
+            for probabilities in model.probabilities(batches, size, self.precision):
+                if not np.isfinite(probabilities).all():
                     raise UserError("the model's outputs are not numbers: its weights are damaged.")
-                probabilities = softmax(logits / model.temperature)[:, columns]
-                yield shift_prior(probabilities, assumed, self.class_frequencies)
+                yield shift_prior(probabilities[:, columns], assumed, self.models[0].class_prior)
 
         for index, rows in self._map(calibrated, images, unreadable):
             yield index, np.mean(rows, axis=0)
@@ -163,7 +190,7 @@ class Classifier:
                 yield indices.popleft(), rows
 
     def _columns(self, model: Model) -> np.ndarray:
-        return np.array([_column(name, model.classes) for name in self.classes])
+        return np.array([_column(name, model.classes) for name in self.models[0].classes])
 
     def _same_frame(self) -> list[Model]:
         """Maps can be averaged only where the models see the same part of the image."""

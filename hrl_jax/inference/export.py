@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from hrl_jax import devices
+from hrl_jax.data.decoding import parse_method
 from hrl_jax.files import write_json
-from hrl_jax.inference.forward import Forward
 from hrl_jax.inference.members import FineTuned
 from hrl_jax.inference.model import Member, Model, write_arrays
 from hrl_jax.models.backbones import find_backbone
@@ -23,12 +23,9 @@ def stablehlo(model: Model) -> bytes:
     """For `jax.export.deserialize`: takes uint8 pixels in each view, and gives probabilities."""
 
     def one_image(*views: Array) -> Float[Array, " classes"]:
-        pixels = dict(zip(model.views, views, strict=True))
-        logits = [
-            Forward(m.function, flips=model.test_time_augmentation)(m.weights, pixels[m.view][None])
-            for m in model.members
-        ]
-        return jax.nn.softmax(jnp.concatenate(logits).mean(0) / model.temperature)
+        pixels = {view: image[None] for view, image in zip(model.views, views, strict=True)}
+        with jax.default_matmul_precision("highest"):
+            return model.traced(pixels)[0]
 
     (batch,) = jax.export.symbolic_shape("batch")
     inputs = [jax.ShapeDtypeStruct((batch, size, size, 3), jnp.uint8) for size, _ in model.views]
@@ -40,7 +37,7 @@ def stablehlo(model: Model) -> bytes:
 
 
 def runs_in_timm(member: Member) -> bool:
-    return type(member.function) is FineTuned
+    return type(member.function) is FineTuned and find_backbone(member.function.backbone).is_in_timm
 
 
 def write_timm(folder: Path, model: Model, member: Member) -> None:
@@ -59,11 +56,12 @@ def write_timm(folder: Path, model: Model, member: Member) -> None:
         "architecture": function.backbone,
         "num_classes": len(model.classes),
         "label_names": list(model.classes),
+        "model_args": {"img_size": function.image_size} if backbone.sized else {},
         "pretrained_cfg": {
             "input_size": [3, function.image_size, function.image_size],
             "interpolation": "bicubic",
             "crop_pct": 1.0,
-            "crop_mode": _TIMM_CROP_MODES[function.resize],
+            "crop_mode": _TIMM_CROP_MODES[parse_method(function.resize)[0]],
             "mean": list(backbone.mean),
             "std": list(backbone.deviation),
             "classifier": backbone.classifier,

@@ -1,12 +1,14 @@
-"""The two kinds of classifier that a model is made of. Each is a pure function of its arrays."""
+"""The kinds of classifier that a model is made of. Each is a pure function of its arrays."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from hrl_jax import devices
 from hrl_jax.imaging.gabor import GaborBank
+from hrl_jax.models.branches import SharedTrunk, of_branch, trunk_under
 from hrl_jax.models.kernels.windows import Images
 from hrl_jax.models.layers import Features
 from hrl_jax.models.network import Pixels, Weights, frozen_features, head_logits, pool_stages
@@ -56,6 +58,31 @@ class ClosedForm(FineTuned):
         return Output(network(x), x)
 
 
+@dataclass(frozen=True)
+class Branched(FineTuned):
+    """Several fine-tunings of one backbone, which run its frozen layers once between them.
+
+    Their logits and embeddings stand side by side.
+    """
+
+    branches: int
+
+    @property
+    def branch(self) -> FineTuned:
+        return FineTuned(self.backbone, self.image_size, self.resize)
+
+    def weights_of(self, index: int, weights: Weights) -> Weights:
+        own = of_branch(index, weights)
+        return trunk_under(own, weights) | own
+
+    def __call__(self, weights: Weights, pixels: Pixels, precision: str = "float32") -> Output:
+        trunk, outputs = SharedTrunk(), []
+        for index in range(self.branches):
+            with trunk.branch(of_branch(index, weights)):
+                outputs.append(self.branch(self.weights_of(index, weights), pixels, precision))
+        return Output(*(jnp.hstack(parts) for parts in zip(*outputs, strict=True)))
+
+
 def with_ridge_network(weights: Weights, network: RidgeNetwork) -> Weights:
     """A `ClosedForm`'s arrays."""
     return weights | {f"spil/{name}": array for name, array in network._asdict().items()}
@@ -66,4 +93,4 @@ def rebuild(kind: str, settings: dict[str, Any]) -> FineTuned:
     if gabor := settings.get("gabor"):
         bank = GaborBank(**gabor | {"wavelengths": tuple(gabor["wavelengths"])})
         settings = settings | {"gabor": bank}
-    return {"FineTuned": FineTuned, "ClosedForm": ClosedForm}[kind](**settings)
+    return {own.__name__: own for own in (FineTuned, ClosedForm, Branched)}[kind](**settings)

@@ -10,6 +10,13 @@ from absl import flags
 from ml_collections import ConfigDict
 
 from hrl_jax.errors import UserError, suggest
+from hrl_jax.pipeline.member_configs import (
+    MEMBERS,
+    Values,
+    member_values,
+    parse_members,
+    resolve_members,
+)
 from hrl_jax.pipeline.settings import base_config, check_values
 
 type ConfigSource = str | os.PathLike[str] | ConfigDict
@@ -24,18 +31,66 @@ def load_config(
 ) -> ConfigDict:
     """A new, checked copy of a named config, a config file or a `ConfigDict`.
 
-    `overrides` go by dotted key, as in `{"train.epochs": 3}`. Values may be given as text.
+    `overrides` go by dotted key, as in `{"train.epochs": 3}`. Values may be given as text. In an
+    ensemble they apply to every member.
     """
     given = config if isinstance(config, ConfigDict) else _run_file(os.fspath(config))
+    overrides = dict(overrides or {})
     values = flatten(base_config().to_dict())
-    for key, value in (flatten(given.to_dict()) | dict(overrides or {})).items():
-        if key not in values:
-            raise UserError(f"there is no config key {key}. {_suggest_key(key, values)}")
-        values[key] = _convert(key, value, like=values[key])
-    check_values(values)
-    result = base_config()
-    result.update_from_flattened_dict(values)
-    return result.lock()
+    values |= _converted(flatten(given.to_dict()) | overrides)
+    values[MEMBERS] = resolve_members(values, overrides, _read_member)
+    _check_members(values)
+    return _as_config(values)
+
+
+def members_of(config: ConfigDict) -> list[ConfigDict | str]:
+    """Each member's whole config, or its run's folder. Empty for a single model."""
+    return [m if isinstance(m, str) else _as_config(m) for m in _members(flatten(config.to_dict()))]
+
+
+def _members(values: Values) -> list[Values | str]:
+    listed = enumerate(values[MEMBERS])
+    return [m if isinstance(m, str) else member_values(values, index) for index, m in listed]
+
+
+def _check_members(values: Values) -> None:
+    members = _members(values) or [values]
+    configs = [member for member in members if not isinstance(member, str)]
+    for own in configs or [values]:
+        check_values(own)
+    if values[MEMBERS]:
+        check_values(
+            flatten(base_config().to_dict())
+            | {key: value for key, value in values.items() if key.startswith("ensemble.")}
+        )
+    if 0 < sum(bool(own["model.task"]) for own in configs) < len(members):
+        raise UserError("either every member of an ensemble has a model.task, or none has.")
+    if values["folds"] and len(configs) < len(members):
+        raise UserError(
+            "a finished run cannot be cross-validated, since it has trained on the folds. "
+            "Name its config in ensemble.members instead, or set folds=0."
+        )
+
+
+def _read_member(member: str | Mapping[str, Any]) -> Values | None:
+    if not isinstance(member, str):
+        return _converted(flatten(member))
+    if member not in _named() and Path(member).expanduser().is_dir():
+        return None
+    return flatten(base_config().to_dict()) | _converted(flatten(_run_file(member).to_dict()))
+
+
+def _converted(given: Mapping[str, Any]) -> Values:
+    known = flatten(base_config().to_dict())
+    if unknown := next((key for key in given if key not in known), None):
+        raise UserError(f"there is no config key {unknown}. {_suggest_key(unknown, known)}")
+    return {key: _convert(key, value, like=known[key]) for key, value in given.items()}
+
+
+def _as_config(values: Values) -> ConfigDict:
+    config = base_config()
+    config.update_from_flattened_dict(values)
+    return config.lock()
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -46,8 +101,12 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def _named() -> dict[str, Path]:
+    return {path.stem: path for path in _NAMED.glob("*.py")}
+
+
 def _run_file(name: str) -> ConfigDict:
-    named = {path.stem: path for path in _NAMED.glob("*.py")}
+    named = _named()
     path = named.get(name, Path(name).expanduser())
     if not path.is_file():
         raise UserError(f"there is no config or file named {name}. {suggest(name, named)}")
@@ -69,15 +128,22 @@ def _suggest_key(key: str, known: Mapping[str, Any]) -> str:
 
 
 def _convert(key: str, value: Any, like: Any) -> Any:
+    if key == MEMBERS:
+        return parse_members(value)
     text = str(value)
     try:
         if isinstance(like, bool):
             return flags.BooleanParser().parse(text)
         if isinstance(like, tuple):
             parts = value if isinstance(value, tuple | list) else text.strip("()[], ").split(",")
-            return tuple(map(float, parts))
+            # An empty default stands for a list of counts.
+            return (
+                tuple(map(float, parts)) if like else tuple(int(str(p)) for p in parts if p != "")
+            )
         return type(like)(text)
     except ValueError:
         kinds = {bool: "true or false", int: "a whole number", float: "a number"}
-        wanted = kinds.get(type(like), f"numbers with commas between them, such as {like}")
+        wanted = kinds.get(
+            type(like), f"numbers with commas between them, such as {like or (2, 4)}"
+        )
         raise UserError(f"{key} takes {wanted}, not {text!r}.") from None

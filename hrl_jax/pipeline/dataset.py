@@ -4,16 +4,20 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from hrl_jax.console import say
 from hrl_jax.data.catalog import SPLITS, Catalog
 from hrl_jax.data.decoding import View
+from hrl_jax.data.folds import pooled
 from hrl_jax.data.sources import ReadOptions, read_catalog
-from hrl_jax.data.splits import Split, assign_splits, check_split_options, describe
+from hrl_jax.data.splits import Split, assign_splits, check_split_options
 from hrl_jax.data.store import ImageStore, open_stores
+from hrl_jax.data.taxonomy import Merger, Tree
+from hrl_jax.data.taxonomy_sources import find_tree
 from hrl_jax.errors import some
 from hrl_jax.spil import duplicates
 from hrl_jax.spil.links import Links
@@ -29,11 +33,19 @@ class Images:
     stores: dict[View, ImageStore]
     links: Links
     seconds: dict[str, float]  # By stage, in order.
+    tree: Tree
 
 
 @dataclass(frozen=True)
 class Dataset(Images):
     split: Split  # Its row i is row `split.rows[i]` of the stores.
+
+    def labels(self, split: str) -> np.ndarray:
+        return self.split.catalog.labels[self.split.catalog.splits == split]
+
+    def relabelled(self, merger: Merger) -> Self:
+        split = replace(self.split, catalog=merger.relabelled(self.split.catalog))
+        return replace(self, split=split, tree=())
 
 
 def load_dataset(
@@ -45,13 +57,17 @@ def load_dataset(
     split_seed: int = 0,
     split_fractions: Sequence[float] = (0.7, 0.15, 0.15),
     leaks: str = "drop",
+    for_folds: bool = False,
 ) -> Dataset:
     check_split_options(split_fractions, leaks)
     images = load_images(sources, options, test_sources=test_sources, views=views)
-    split = assign_splits(
-        images.catalog, images.links.pairs, seed=split_seed, fractions=split_fractions, leaks=leaks
-    )
-    say(describe(split))
+    catalog, links = images.catalog, images.links.pairs
+    if for_folds:
+        split = pooled(catalog, links, leaks)
+    else:
+        split = assign_splits(
+            catalog, links, seed=split_seed, fractions=split_fractions, leaks=leaks
+        )
     return Dataset(**vars(images), split=split)
 
 
@@ -62,19 +78,20 @@ def load_images(
     with timed(seconds, "Reading"):
         catalog = read_catalog(sources, options, test_sources=test_sources)
     say(_understood(catalog))
+    tree = find_tree(options.taxonomy, catalog.classes, catalog.lineages)
     with timed(seconds, "Decoding"):
         views = list(dict.fromkeys([*views, duplicates.VIEW]))
         stores = dict(zip(views, open_stores(catalog.files, views), strict=True))
     with timed(seconds, "Duplicate search"):
         links = duplicates.find_links(stores[duplicates.VIEW])
-    return Images(catalog, stores, links, seconds)
+    return Images(catalog, stores, links, seconds, tree)
 
 
 @contextmanager
 def timed(seconds: dict[str, float], stage: str) -> Iterator[None]:
     started = time.monotonic()
     yield
-    seconds[stage] = time.monotonic() - started
+    seconds[stage] = seconds.get(stage, 0) + time.monotonic() - started
 
 
 def _understood(catalog: Catalog) -> str:

@@ -1,24 +1,25 @@
 """The stage with gradient steps: fine-tuning the network on the 2:1 stream."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 from ml_collections import ConfigDict
 
-from hrl_jax import devices
+from hrl_jax.data.balancing import BalancedSampler
 from hrl_jax.data.decoding import method
 from hrl_jax.data.sampling import Sampler
 from hrl_jax.imaging.augmentation import Augmentation
-from hrl_jax.inference.members import FineTuned
+from hrl_jax.inference.members import Branched, FineTuned
 from hrl_jax.inference.model import Member, Model
 from hrl_jax.models.network import Weights
-from hrl_jax.models.weights import frozen_paths
+from hrl_jax.models.weights import frozen_before_last, frozen_paths
 from hrl_jax.pipeline.dataset import Dataset
-from hrl_jax.pipeline.run_folder import RunFolder
+from hrl_jax.pipeline.split_outputs import split_logits
+from hrl_jax.pipeline.training_folder import TrainingFolder
 from hrl_jax.scoring.calibration import prior_weights, softmax
 from hrl_jax.scoring.metrics import score
+from hrl_jax.training.center_loss import CenterLoss
 from hrl_jax.training.feed import Examples, Feed
 from hrl_jax.training.loop import Recipe, Trainer, fit, stream_frequencies
 from hrl_jax.training.optimizers import Optimizer
@@ -33,17 +34,27 @@ def make_recipe(config: ConfigDict) -> Recipe:
         train.warmup,
         train.momentum,
         train.weight_decay,
+        train.divide_every,
+        train.divide_by,
     )
+    name = config.model.name
+    stages = frozen_paths(name, config.model.frozen_stages)
+    depths = [
+        max(stages, frozen_before_last(name, count), key=len)
+        for count in config.model.tuned_convolutions
+    ]
     return Recipe(
-        backbone=config.model.name,
+        backbone=name,
         epochs=train.epochs,
         patience=train.patience,
         optimizer=optimizer,
         augmentation=Augmentation(**config.augment),
-        frozen_paths=frozen_paths(config.model.name, config.model.frozen_stages),
+        frozen_paths=depths[0] if depths else stages,
         class_correction=train.class_correction,
         precision=config.precision,
         checkpoint_seconds=train.checkpoint_seconds,
+        center_loss=CenterLoss(train.center_loss, train.center_rate) if train.center_loss else None,
+        branches=depths if len(depths) > 1 else (),
     )
 
 
@@ -55,21 +66,24 @@ def make_feed(config: ConfigDict, dataset: Dataset, confusing: list[str]) -> Fee
     examples = Examples(pixels, dataset.split.rows[training], catalog.labels[training])
     repeated = np.flatnonzero(np.isin(catalog.ids[training], confusing))
     sampler = Sampler(len(examples.rows), repeated, config.spil.repeat, config.seed)
+    if config.train.balance_classes:
+        sampler = BalancedSampler(**vars(sampler), labels=examples.labels)
     resident = {"resident": True, "streamed": False}.get(config.train.images)
     return Feed(examples, sampler, config.train.batch_size, config.train.accumulation, resident)
 
 
 def fine_tune(
-    config: ConfigDict, dataset: Dataset, trainer: Trainer, run: RunFolder, profile: Path | None
+    config: ConfigDict, dataset: Dataset, trainer: Trainer, folder: TrainingFolder
 ) -> Model:
     """The model of the epoch that scored best on validation, not yet calibrated."""
-    catalog = dataset.split.catalog
-    classes, labels = catalog.classes, catalog.labels[catalog.splits == "validation"]
+    classes, labels = dataset.split.catalog.classes, dataset.labels("validation")
     prior = stream_frequencies(trainer.feed, len(classes))
     if config.train.class_correction:
         prior = np.full(len(classes), 1 / len(classes))
     resize = method(config.data.resize, config.data.remove_hair)
     function = FineTuned(config.model.name, config.data.image_size, resize)
+    if trainer.recipe.branches:
+        function = Branched(**vars(function), branches=len(trainer.recipe.branches))
 
     def as_model(weights: Weights) -> Model:
         return Model(classes, (Member(function, weights),), tuple(prior.tolist()))
@@ -78,23 +92,10 @@ def fine_tune(
         if not len(labels):
             return {}
         logits = split_logits(as_model(weights), dataset, "validation", config.precision)
-        return _validation_columns(logits, labels, classes, prior)
+        return _validation_columns(logits.mean(1), labels, classes, prior)
 
-    with run.history() as record:
-        return as_model(fit(trainer, run.path / "checkpoints", validate, record, profile))
-
-
-def split_logits(
-    model: Model, dataset: Dataset, split: str, precision: str = "float32"
-) -> Float[np.ndarray, "images classes"]:
-    """Each host predicts its share, and all get the whole."""
-    rows = dataset.split.rows[dataset.split.catalog.splits == split]
-    own = devices.host_share(np.arange(len(rows)))
-    logits = np.zeros((0, len(model.classes)), np.float32)
-    if len(own):
-        views = {view: store.pixels for view, store in dataset.stores.items()}
-        logits = model.logits_of_rows(views, rows[own], precision=precision)
-    return devices.gather_rows(logits, own, len(rows))
+    with folder.history() as record:
+        return as_model(fit(trainer, folder.checkpoints, validate, record, folder.profile))
 
 
 def _validation_columns(

@@ -1,5 +1,6 @@
 """Scores a predictions file against a source's labels."""
 
+import filecmp
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,8 +15,11 @@ from hrl_jax.data.catalog import SPLITS, Catalog
 from hrl_jax.data.classes import choose_classes, class_key
 from hrl_jax.data.groups import join, sharing
 from hrl_jax.data.sources import ReadOptions, list_images, read_catalog
+from hrl_jax.data.taxonomy import Merger
+from hrl_jax.data.taxonomy_sources import AUTO
 from hrl_jax.errors import UserError, some, suggest
-from hrl_jax.pipeline.finished import HELD_OUT, FinishedRun, check_rows
+from hrl_jax.pipeline.finished import HELD_OUT, FinishedRun, check_rows, file_digest
+from hrl_jax.pipeline.levels import Level
 from hrl_jax.pipeline.predictions import Predictions, match_names, read_predictions
 from hrl_jax.scoring.assessment import assess
 from hrl_jax.scoring.curves import SENSITIVITY, choose_thresholds
@@ -33,14 +37,16 @@ def evaluate(
     split: str = "",
     sensitivity: float = SENSITIVITY,
     validation: Given | None = None,
+    level: int = 0,
     **reading: str,
 ) -> Scores:
     """Scores with intervals, as in a run's `metrics.json`.
 
     `run`, by default the one that the file lies in, says which images the model has seen, and
     gives groups and thresholds. `split` names the rows to score, or is `all`. `validation` is a
-    second predictions file to fix the thresholds on. `reading` takes `label`, `classes` and the
-    other `ReadOptions`.
+    second predictions file to fix the thresholds on. `level` scores that level of the run's tree,
+    or of the one that `taxonomy` names. `reading` takes `label`, `classes` and the other
+    `ReadOptions`.
     """
     if split not in ("", *SPLITS, "all"):
         raise UserError(f"there is no split {split!r}. {suggest(split, (*SPLITS, 'all'))}")
@@ -52,7 +58,11 @@ def evaluate(
     sources = [data] if isinstance(data, str | os.PathLike) else list(data)
     catalog, options = _read_labels(sources, reading, finished)
     file, notes = _for_task(file, catalog, options.classes)
-    catalog = _with_absent_classes(catalog, file, finished)
+    tree = _level(level, reading.get("taxonomy", ""), catalog, finished)
+    finest, catalog = catalog, tree.of_labels(catalog)
+    file = tree.of_predictions(file, catalog.classes)
+    learnt = tree.merger(finished.metrics["classes"]) if finished else Merger.keeping(())
+    catalog = _with_absent_classes(catalog, file, learnt.names)
     probabilities = file.columns(catalog.classes, "the data")
 
     roles = catalog.splits
@@ -70,17 +80,19 @@ def evaluate(
 
     thresholds = None
     if validation:
-        other, _ = _for_task(
-            read_predictions(Path(validation).expanduser()), catalog, options.classes
-        )
+        other = read_predictions(Path(validation).expanduser())
+        other = tree.of_predictions(_for_task(other, finest, options.classes)[0], catalog.classes)
         thresholds = _thresholds_from(other, catalog, wanted, sensitivity)
     prior = None
-    if finished and (order := _class_order(catalog, finished)) is not None:
-        prior = np.array(finished.metrics["class_prior"])[order]
-        if not validation and "validation" in finished.scores:
+    if finished and (order := _class_order(catalog, learnt.names)) is not None:
+        prior = (finished.metrics["class_prior"] @ learnt.matrix)[order]
+        # One fold's validation images are another's test images.
+        overlaps = bool(own) and finished.metrics.get("out_of_fold") == "test"
+        if not validation and not overlaps and "validation" in finished.scores:
             rows, values = finished.predictions("validation")
-            labels = order.argsort()[finished.catalog.labels[rows]]
-            thresholds = choose_thresholds(labels, values[:, order], catalog.classes, sensitivity)
+            labels = order.argsort()[learnt.of_class[finished.catalog.labels[rows]]]
+            values = (values @ learnt.matrix)[:, order]
+            thresholds = choose_thresholds(labels, values, catalog.classes, sensitivity)
 
     scores = assess(
         catalog.take(np.flatnonzero(wanted)),
@@ -97,10 +109,20 @@ def evaluate(
 
 
 def _own_split(path: Path, run: FinishedRun | None) -> str:
-    """The split whose predictions `path` is, if the run wrote it."""
+    """The split whose predictions `path` is, if the run wrote it. With folds, a copy counts."""
     if run is None:
         return ""
+    if "folds" in run.metrics:
+        return next(
+            (s for s in run.scores if filecmp.cmp(run.predictions_file(s), path, False)), ""
+        )
     return next((s for s in HELD_OUT if run.predictions_file(s).resolve() == path.resolve()), "")
+
+
+def _level(number: int, taxonomy: str, catalog: Catalog, run: FinishedRun | None) -> Level:
+    if not taxonomy and run and "tree" in run.metrics:
+        return Level(number, AUTO, [*map(tuple, run.metrics["tree"]), *catalog.lineages])
+    return Level(number, taxonomy, catalog.lineages)
 
 
 def _read_labels(
@@ -158,12 +180,9 @@ def _for_task(file: Predictions, catalog: Catalog, choice: str) -> tuple[Predict
     return file, []
 
 
-def _with_absent_classes(catalog: Catalog, file: Predictions, run: FinishedRun | None) -> Catalog:
+def _with_absent_classes(catalog: Catalog, file: Predictions, learnt: Sequence[str]) -> Catalog:
     """A class of the model, or an empty column of the table, is no mistake in the file."""
-    known = {
-        *map(class_key, catalog.empty_classes),
-        *map(class_key, run.metrics["classes"] if run else ()),
-    }
+    known = set(map(class_key, (*catalog.empty_classes, *learnt)))
     known -= set(map(class_key, catalog.classes))
     absent = tuple(name for name in file.classes if class_key(name) in known)
     return replace(catalog, classes=catalog.classes + absent)
@@ -175,11 +194,16 @@ def _as_seen_by(
     """The catalog with the run's groups joined in, and each image's split in the run, or ""."""
     rows = run.find(catalog.ids, () if own else catalog.files)
     known = rows >= 0
-    roles = np.where(known, run.catalog.splits[rows], "")
+    roles = np.where(known, run.roles[rows], "")
     if own:
+        roles = np.where(np.isin(rows, run.rows(own)), own, roles)
         return replace(
             catalog, groups=np.where(known, run.catalog.groups[rows], catalog.ids)
         ), roles
+    if run.seen_by_members.rows:
+        digests = [None if file is None else file_digest(file) for file in catalog.files]
+        seen = run.seen_by_members.roles(catalog.ids, digests)
+        roles = np.where((seen == "train") | (roles == ""), seen, roles)
     links = sharing([run.catalog.groups[row]] if row >= 0 else [] for row in rows)
     groups = np.array(join(catalog.ids.tolist(), chain(links, sharing(zip(catalog.groups)))))
     # Another picture of a lesion that the model trained on is not new to it.
@@ -233,10 +257,10 @@ def _row_notes(
     return notes
 
 
-def _class_order(catalog: Catalog, run: FinishedRun) -> Int[np.ndarray, " classes"] | None:
+def _class_order(catalog: Catalog, learnt: Sequence[str]) -> Int[np.ndarray, " classes"] | None:
     """Each class's place among the run's, if both have the same ones."""
-    order = match_names(catalog.classes, run.metrics["classes"], (str, class_key))
-    return order if sorted(order) == list(range(len(run.metrics["classes"]))) else None
+    order = match_names(catalog.classes, learnt, (str, class_key))
+    return order if sorted(order) == list(range(len(learnt))) else None
 
 
 def _thresholds_from(

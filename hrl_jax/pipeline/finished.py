@@ -16,6 +16,7 @@ from hrl_jax.data.labelled import isic_ids
 from hrl_jax.data.options import ReadOptions
 from hrl_jax.data.tables import Table, read_table
 from hrl_jax.errors import UserError, some
+from hrl_jax.pipeline.exposure import SEEN_BY_MEMBERS, Exposure
 from hrl_jax.pipeline.predictions import Predictions, match_names, read_predictions
 from hrl_jax.scoring.metrics import Scores
 
@@ -86,6 +87,31 @@ class FinishedRun:
         table = self._table
         return np.array(table.column(name) if table.find(name) else [""] * len(table.rows))
 
+    @cached_property
+    def roles(self) -> Shaped[np.ndarray, " images"]:
+        """Each image's split for the saved model, which has trained on every fold."""
+        return np.where(self.column("fold") != "", "train", self.catalog.splits)
+
+    @cached_property
+    def seen_by_members(self) -> Exposure:
+        """Where members were finished runs, whose data may have been another."""
+        return Exposure.read(self.folder / SEEN_BY_MEMBERS)
+
+    @property
+    def exposure(self) -> Exposure:
+        groups = self.catalog.groups
+        roles = np.where(np.isin(groups, groups[self.roles == "train"]), "train", self.roles)
+        columns = (self.catalog.ids.tolist(), self.column("digest").tolist(), roles.tolist())
+        own = [row for row in zip(*columns, strict=True) if row[2] != "test"]
+        return Exposure([*own, *self.seen_by_members.rows])
+
+    def rows(self, split: str) -> Int[np.ndarray, " images"]:
+        """Those of `catalog` that the split's predictions file holds."""
+        if split == "validation" and "folds" in self.metrics:
+            ids = read_predictions(self.predictions_file(split)).ids
+            return np.flatnonzero(np.isin(self.catalog.ids, ids))
+        return np.flatnonzero(self.catalog.splits == split)
+
     def predictions_file(self, split: str) -> Path:
         return self.folder / "predictions" / f"{split}.csv"
 
@@ -94,7 +120,7 @@ class FinishedRun:
         if split not in self.scores:
             has = " and ".join(self.scores) or "none"
             raise UserError(f"{self.folder} has no {split} set. The sets it scored: {has}.")
-        rows = np.flatnonzero(self.catalog.splits == split)
+        rows = self.rows(split)
         predictions = read_predictions(self.predictions_file(split))
         owner = f"the {split} set of {self.folder}"
         return rows, aligned(predictions, self.catalog.take(rows), owner)
@@ -104,16 +130,16 @@ class FinishedRun:
     ) -> Int[np.ndarray, " images"]:
         """Each image's row in `catalog`, or -1: by name, and failing that by its file's content."""
         rows = match_names(ids, self.catalog.ids)
-        trained = np.flatnonzero(self.catalog.splits == "train")
+        trained = np.flatnonzero(self.roles == "train")
         by_isic_id = {key: row for row in trained for key in isic_ids(self.catalog.ids[row])}
         for index in np.flatnonzero(rows < 0):
             rows[index] = max((by_isic_id.get(key, -1) for key in isic_ids(ids[index])), default=-1)
         # A training image's row comes last, so that it wins where two files are the same.
-        order = np.argsort(self.catalog.splits == "train", kind="stable")
+        order = np.argsort(self.roles == "train", kind="stable")
         by_digest = dict(zip(self.column("digest")[order].tolist(), order.tolist(), strict=True))
         for index, file in enumerate(files):
             if rows[index] < 0 and file is not None:
-                rows[index] = by_digest.get(_digest(file), -1)
+                rows[index] = by_digest.get(file_digest(file), -1)
         return rows
 
 
@@ -157,7 +183,7 @@ def _is_run(folder: Path) -> bool:
     return (folder / "split.csv").is_file() and (folder / "metrics.json").is_file()
 
 
-def _digest(file: ImageFile) -> str | None:
+def file_digest(file: ImageFile) -> str | None:
     try:
         return hashlib.sha256(file.read_bytes()).hexdigest()[:32]
     except OSError:

@@ -82,7 +82,7 @@ def start_labelling(
         files = files.astype(np.dtypes.StringDType())  # A tenth of the memory.
     for run in filter(None, (FinishedRun.holding(Path(run).expanduser()) for run in runs)):
         rows = run.find(ids)
-        if seen := int((run.catalog.splits[rows[rows >= 0]] == "train").sum()):
+        if seen := int((run.roles[rows[rows >= 0]] == "train").sum()):
             say(
                 f"Note: going by their names, {run.folder.name} trained on {seen:,} of these "
                 f"images. `hrl evaluate --run={run.folder}` leaves them out."

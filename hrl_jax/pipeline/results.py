@@ -3,7 +3,7 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,8 +12,10 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from hrl_jax.data.catalog import Catalog
+from hrl_jax.data.folds import Folds
 from hrl_jax.data.splits import Split
 from hrl_jax.data.tables import parse_number, read_table
+from hrl_jax.data.taxonomy import Tree, coarser_levels
 from hrl_jax.files import write_json, write_text
 from hrl_jax.pipeline.predictions import as_written, write_predictions
 from hrl_jax.report import text
@@ -21,6 +23,8 @@ from hrl_jax.report.card import CARD, model_card
 from hrl_jax.report.run import Confusing, Mistake, RunReport, write_report
 from hrl_jax.scoring.assessment import assess
 from hrl_jax.scoring.curves import choose_thresholds
+from hrl_jax.scoring.isic import score_weights
+from hrl_jax.scoring.metrics import TITLES, score
 
 if TYPE_CHECKING:
     from hrl_jax.inference.model import Model
@@ -40,18 +44,28 @@ def write_results(
     *,
     seconds: Mapping[str, float],
     command: str,
+    folds: Folds | None = None,
 ) -> dict[str, Any]:
     """Writes `predictions/`, the reports, `figures/`, the model card and, last, `metrics.json`.
 
-    `probabilities` are calibrated, by split, in the order of `split.catalog`. `split.rows` index
-    `pixels`.
+    `probabilities` are calibrated, by split, in the order of `split.catalog`. With `folds` they
+    have a row for every image, of NaN outside the split. `split.rows` index `pixels`.
     """
     started = time.monotonic()
     catalog = split.catalog
-    written = {name: as_written(values) for name, values in probabilities.items() if len(values)}
-    parts = {name: catalog.take(np.flatnonzero(catalog.splits == name)) for name in written}
+    places = {
+        name: np.flatnonzero(~np.isnan(values[:, 0]) if folds else catalog.splits == name)
+        for name, values in probabilities.items()
+    }
+    written = {
+        name: as_written(values[places[name]] if folds else values)
+        for name, values in probabilities.items()
+        if len(places[name])
+    }
+    parts = {name: catalog.take(places[name]) for name in written}
     thresholds = None
-    if "validation" in parts:
+    # One fold's validation images are another's test images, so they may not fix its thresholds.
+    if "validation" in parts and (not folds or folds.has_own_test):
         labels = parts["validation"].labels
         thresholds = choose_thresholds(labels, written["validation"], catalog.classes)
     metrics: dict[str, Any] = {
@@ -67,8 +81,20 @@ def write_results(
         scores = assess(part, written[name], class_prior=model.class_prior, thresholds=thresholds)
         metrics[name] = scores | {"leaky": split.leaky}
 
+    if split.unscored:
+        metrics["data"]["unscored"] = Counter(split.unscored.values())
+    if model.tree:
+        metrics["tree"] = model.tree
+        metrics["levels"] = _level_scores(model.tree, parts, written, model.class_prior)
     shown = "test" if "test" in parts else "validation"
-    mistakes = _mistakes(parts[shown], written[shown], model)
+    models: Sequence[Any] = [model] * len(parts[shown])
+    if folds:
+        name = "validation" if folds.has_own_test else "test"
+        of_image = folds.of_image[places[name]]
+        metrics["out_of_fold"] = name
+        metrics["folds"] = _fold_scores(parts[name], written[name], of_image)
+        models = models if folds.has_own_test else [model.members[fold] for fold in of_image]
+    mistakes = _mistakes(parts[shown], written[shown], models)
     metrics["seconds"] = {**seconds, "Scoring": time.monotonic() - started}
     report = RunReport(
         name=run.resolve().name,
@@ -83,6 +109,7 @@ def write_results(
         seconds=metrics["seconds"],
         command=command,
         config=json.loads((run / "config.json").read_bytes()),
+        is_combined=model.combiner is not None,
     )
     write_report(run, report)
     write_text(run / "model" / CARD, model_card(model, metrics))
@@ -97,15 +124,45 @@ def summarise(metrics: Mapping[str, Any], run: Path) -> str:
     notes = [
         f"In brackets: 95% intervals. The classes' scores are on the {shown.lower()} set.",
         f"Data: {metrics['data']['layout']}.",
+        *text.run_notes(metrics),
         *text.caveats(scores),
     ]
     return "\n\n".join(
         [
             text.plain_table(text.overall_table(sets)),
             text.plain_table(text.class_table(scores)),
+            *map(text.plain_table, text.run_tables(metrics, shown.lower()).values()),
             "\n".join([*map(text.paragraph, notes), f"Report: {run / 'report.html'}"]),
         ]
     )
+
+
+def _level_scores(
+    tree: Tree,
+    parts: Mapping[str, Catalog],
+    probabilities: Mapping[str, np.ndarray],
+    class_prior: Sequence[float],
+) -> dict[str, Any]:
+    return {
+        str(level): {
+            name: assess(
+                merger.relabelled(part),
+                probabilities[name] @ merger.matrix,
+                class_prior=np.array(class_prior) @ merger.matrix,
+            )
+            for name, part in parts.items()
+        }
+        for level, merger in coarser_levels(tree)
+    }
+
+
+def _fold_scores(part: Catalog, probabilities: np.ndarray, folds: np.ndarray) -> list[dict]:
+    weights = score_weights(part)
+    each = (
+        score(part.labels, probabilities, part.classes, weights * (folds == fold))
+        for fold in np.unique(folds)
+    )
+    return [{name: own[name] for name in ("images", *TITLES) if name in own} for own in each]
 
 
 def _history(path: Path) -> dict[str, np.ndarray]:
@@ -148,10 +205,14 @@ def _worst_rows(part: Catalog, probabilities: np.ndarray) -> list[int]:
     return list(islice((row for turn in turns for row in turn if row is not None), _MISTAKES))
 
 
-def _mistakes(part: Catalog, probabilities: np.ndarray, model: "Model") -> list[Mistake]:
+def _mistakes(part: Catalog, probabilities: np.ndarray, models: Sequence["Model"]) -> list[Mistake]:
+    """`models` has the one that predicted each image."""
     rows = _worst_rows(part, probabilities)
     called = probabilities[rows].argmax(axis=1)
-    pictures = model.overlays(part.files[rows], called)
+    pictures = (
+        next(iter(models[row].overlays(part.files[[row]], label[None])))
+        for row, label in zip(rows, called, strict=True)
+    )
     return [
         Mistake(
             str(part.ids[row]),

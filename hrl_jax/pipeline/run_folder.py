@@ -4,8 +4,8 @@ import importlib.metadata
 import json
 import platform
 import shutil
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +26,9 @@ FORMAT = 1
 
 _RUN_FILES = (
     *("config.json", "split.csv", "confusing.csv", "history.csv", "metrics.json"),
-    *("report.html", "predictions", "model", "checkpoints", "figures"),
+    *("report.html", "predictions", "model", "checkpoints", "figures", "parts"),
 )
 _SPLIT_COLUMNS = ("image", "label", "group", "split", "digest")
-_HISTORY_COLUMNS = ("epoch", "images", "seconds", "train_loss")
 _FREE_KEYS = {"train.accumulation", "train.images", "train.checkpoint_seconds", "data.image_folder"}
 _LENGTH_KEYS = {"train.epochs", "train.patience"}
 _LIBRARIES = {"jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "pillow"}
@@ -39,12 +38,13 @@ _ELSEWHERE = "Choose a new --workdir."
 class RunFolder:
     """Every host reads it, and only the first writes."""
 
-    def __init__(self, path: Path, config: ConfigDict, weights: str) -> None:
+    def __init__(self, path: Path, config: ConfigDict, weights: str, open_ended: bool) -> None:
         """Refuses a folder that holds anything else than a run of this recipe.
 
-        `weights` is a fingerprint of the starting weights.
+        `weights` is a fingerprint of the starting weights. `open_ended` says that no schedule
+        depends on the number of epochs.
         """
-        self.path = path
+        self.path, self._is_open_ended = path, open_ended
         self._record: dict[str, Any] = {
             "format": FORMAT,
             "config": json.loads(config.to_json()),
@@ -56,7 +56,9 @@ class RunFolder:
         changed = self._check_recipe(self._earlier) if self._earlier else set()
         self._is_extended = bool(changed & _LENGTH_KEYS)
 
-    def begin(self, split: Split, digests: np.ndarray) -> dict[str, Any] | None:
+    def begin(
+        self, split: Split, digests: np.ndarray, folds: np.ndarray | None
+    ) -> dict[str, Any] | None:
         """Refuses other data than before. Returns the metrics if the run is already finished."""
         catalog = split.catalog
         labels = np.array(catalog.classes)[catalog.labels]
@@ -74,55 +76,16 @@ class RunFolder:
         if devices.is_first_host():
             metrics.unlink(missing_ok=True)
             write_json(self.path / "config.json", self._record | {"data": data})
-            table = zip(*columns, *catalog.attributes.values(), strict=True)
-            write_table(self.path / "split.csv", [*_SPLIT_COLUMNS, *catalog.attributes], table)
-            if split.dropped:
-                write_table(self.path / "dropped.csv", ["image", "reason"], split.dropped.items())
+            more = {} if folds is None else {"fold": np.where(folds < 0, "", folds.astype(str))}
+            more |= catalog.attributes
+            table = zip(*columns, *more.values(), strict=True)
+            write_table(self.path / "split.csv", [*_SPLIT_COLUMNS, *more], table)
+            if dropped := {**split.dropped, **split.unscored}:
+                write_table(self.path / "dropped.csv", ["image", "reason"], dropped.items())
         return None
 
     def metrics(self) -> dict[str, Any]:
         return FinishedRun(self.path).metrics
-
-    def keep_confusing(self, ids: np.ndarray, labels: np.ndarray, losses: np.ndarray) -> list[str]:
-        """The first list written stands: other hardware may round to a slightly different one."""
-        path = self.path / "confusing.csv"
-        if len(ids) and path.exists():
-            return read_table(path).column("image")
-        if devices.is_first_host():
-            write_table(path, ["image", "label", "loss"], zip(ids, labels, losses, strict=True))
-        return ids.tolist()
-
-    @contextmanager
-    def history(self) -> Iterator[Callable[[list[dict[str, Any]]], None]]:
-        """Yields a function that writes all rows so far, to history.csv and for TensorBoard."""
-        if not devices.is_first_host():
-            yield lambda rows: None
-            return
-        from tensorboardX import SummaryWriter
-
-        logged = 0
-
-        def record(rows: list[dict[str, Any]]) -> None:
-            nonlocal logged
-            header = list(rows[0] if rows else _HISTORY_COLUMNS)
-            write_table(self.path / "history.csv", header, ([r[k] for k in header] for r in rows))
-            for row in rows[logged:]:
-                for name, value in row.items():
-                    if name != "epoch" and value is not None:
-                        board.add_scalar(name, value, row["epoch"])
-            logged = len(rows)
-            board.flush()
-
-        # A resumed run writes every epoch again, and TensorBoard drops the earlier copies.
-        with closing(
-            SummaryWriter(str(self.path.resolve() / "tensorboard"), purge_step=1)
-        ) as board:
-            yield record
-
-    def new_model_folder(self) -> Path:
-        """An unfinished or extended run's earlier model gives way."""
-        shutil.rmtree(self.path / "model", ignore_errors=True)
-        return self.path / "model"
 
     def _read_record(self) -> dict[str, Any] | None:
         present = [name for name in _RUN_FILES if (self.path / name).exists()]
@@ -146,7 +109,7 @@ class RunFolder:
         free = _FREE_KEYS | {"train.patience"}
         if earlier["weights"] == self._record["weights"]:
             free |= {"model.weights", "spil.weights"}
-        if old["train.schedule"] == "constant" and old["train.epochs"] and new["train.epochs"]:
+        if self._is_open_ended and old["train.epochs"] and new["train.epochs"]:
             free |= {"train.epochs"}
         differences = [
             f"{key} was {old.get(key)!r}, is {new[key]!r}" for key in sorted(changed - free)

@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 from hrl_jax.data.decoding import RESIZES
 from hrl_jax.data.options import ReadOptions
 from hrl_jax.errors import UserError, suggest
+from hrl_jax.imaging.augmentation import Augmentation
 from hrl_jax.imaging.gabor import GaborBank
 from hrl_jax.models.backbones import find_backbone, frozen_form
 from hrl_jax.spil.selection import RANKINGS
@@ -22,11 +23,18 @@ def base_config() -> ConfigDict:
             "seed": 0,
             "precision": "auto",
             "test_time_augmentation": False,
+            "folds": 0,
+            "ensemble": {
+                "members": (),
+                "combine": "mean",
+                "svm": {"variance": 0.99, "gamma": 0.01, "cost": 10.0},
+            },
             "data": {
                 **asdict(ReadOptions()),
                 "split_seed": 0,
                 "split_fractions": (0.7, 0.15, 0.15),
                 "leaks": "drop",
+                "filter_held_out": False,
                 "image_size": 224,
                 "resize": "squash",
                 "remove_hair": False,
@@ -35,7 +43,10 @@ def base_config() -> ConfigDict:
                 "name": "resnet50",
                 "weights": "",
                 "frozen_stages": 0,
+                "tuned_convolutions": (),
                 "closed_form_start": False,
+                "task": "",
+                "max_class_size": 0,
             },
             "spil": {
                 "enabled": True,
@@ -61,9 +72,14 @@ def base_config() -> ConfigDict:
                 "learning_rate": 1e-3,
                 "schedule": "constant",
                 "warmup": 0.1,
+                "divide_every": 1 / 3,
+                "divide_by": 10.0,
                 "momentum": 0.9,
                 "weight_decay": 0.0,
                 "class_correction": False,
+                "balance_classes": False,
+                "center_loss": 0.0,
+                "center_rate": 0.5,
                 "images": "auto",
                 "checkpoint_seconds": 300.0,
             },
@@ -78,12 +94,26 @@ def base_config() -> ConfigDict:
                 "contrast": 0.2,
                 "saturation": 0.2,
                 "hue": 0.02,
+                "largest_area": 1.0,
+                "shift": 0.0,
+                "shear": 0.0,
+                "inscribe": False,
+                "window": 1.0,
             },
         }
     )
 
 
+def without_augmentation() -> ConfigDict:
+    """The base for a paper with no S-PIL and an augmentation of its own."""
+    config = base_config()
+    config.spil.enabled = False
+    config.augment = asdict(Augmentation())
+    return config
+
+
 _CHOICES = {
+    "ensemble.combine": ("mean", "svm"),
     "precision": ("auto", "bfloat16", "float32"),
     "data.resize": RESIZES,
     "spil.ranking": RANKINGS,
@@ -102,6 +132,8 @@ _RANGES: dict[str, tuple[str, Callable[[float], bool]]] = {
             "spil.gabor.orientations",
             "spil.gabor.grid",
             "augment.aspect",
+            "train.divide_by",
+            "model.tuned_convolutions",
         ),
         ("at least 1", lambda value: value >= 1),
     ),
@@ -110,6 +142,8 @@ _RANGES: dict[str, tuple[str, Callable[[float], bool]]] = {
             "spil.confusing_fraction",
             "train.warmup",
             "train.momentum",
+            "train.center_rate",
+            "augment.shift",
             "augment.smallest_area",
             "augment.brightness",
             "augment.contrast",
@@ -118,9 +152,23 @@ _RANGES: dict[str, tuple[str, Callable[[float], bool]]] = {
         ("from 0 to 1", lambda value: 0 <= value <= 1),
     ),
     **dict.fromkeys(
-        ("train.learning_rate", "spil.gabor.sigma", "spil.gabor.wavelengths"),
+        (
+            "train.learning_rate",
+            "spil.gabor.sigma",
+            "spil.gabor.wavelengths",
+            "train.divide_every",
+            "ensemble.svm.gamma",
+            "ensemble.svm.cost",
+            "augment.largest_area",
+        ),
         ("above 0", lambda value: value > 0),
     ),
+    **dict.fromkeys(
+        ("ensemble.svm.variance", "augment.window"),
+        ("above 0 and up to 1", lambda value: 0 < value <= 1),
+    ),
+    "folds": ("0 for none, or at least 2", lambda value: value == 0 or value >= 2),
+    "augment.shear": ("from 0 to 60 degrees", lambda value: 0 <= value <= 60),
     "spil.hidden": ("from 0 to 20,000", lambda value: 0 <= value <= 20_000),
     "spil.gabor.phase": ("a number", lambda value: True),
 }
@@ -129,6 +177,8 @@ _RANGES: dict[str, tuple[str, Callable[[float], bool]]] = {
 def check_values(values: Mapping[str, Any]) -> None:
     """`values` are by dotted key."""
     for key, value in values.items():
+        if key == "ensemble.members" or (key, value) == ("model.tuned_convolutions", ()):
+            continue
         if key in _CHOICES and value not in _CHOICES[key]:
             raise UserError(
                 f"{key} cannot be {value!r}. {suggest(value, filter(None, _CHOICES[key]))}"
@@ -143,6 +193,18 @@ def check_values(values: Mapping[str, Any]) -> None:
         raise UserError(
             "data.split_fractions leaves no image to check the model on. For a final model, keep "
             "a validation share, such as (0.9, 0.1, 0)."
+        )
+    if values["augment.smallest_area"] > values["augment.largest_area"]:
+        raise UserError("augment.smallest_area cannot be above augment.largest_area.")
+    window = round(values["data.image_size"] * values["augment.window"])
+    if (
+        window
+        < (least := find_backbone(values["model.name"]).smallest_image)
+        <= values["data.image_size"]
+    ):
+        raise UserError(
+            f"augment.window leaves {window} px, and {values['model.name']} needs {least}. "
+            "Raise data.image_size, or set augment.window=1."
         )
     extractor = values["spil.extractor"] or frozen_form(values["model.name"])
     _check_frozen_layers(values, extractor)

@@ -12,29 +12,22 @@ from ml_collections import ConfigDict
 
 from hrl_jax import devices
 from hrl_jax.console import say
+from hrl_jax.data.folds import Folds
 from hrl_jax.data.options import ReadOptions
+from hrl_jax.data.splits import describe
 from hrl_jax.errors import UserError
-from hrl_jax.files import fingerprint
-from hrl_jax.inference.members import ClosedForm, with_ridge_network
-from hrl_jax.inference.model import Member, Model
-from hrl_jax.models.weights import random_head, weights_digest
 from hrl_jax.pipeline.config import ConfigSource, flatten, load_config
+from hrl_jax.pipeline.cross_validation import cross_validate, divide
 from hrl_jax.pipeline.dataset import Dataset, Sources, load_dataset, timed
-from hrl_jax.pipeline.deep import fine_tune, make_feed, make_recipe, split_logits
+from hrl_jax.pipeline.ensembles import Plan
+from hrl_jax.pipeline.exposure import SEEN_BY_MEMBERS
+from hrl_jax.pipeline.held_out import seen_by_members, unclear, without
+from hrl_jax.pipeline.member_configs import as_flags
 from hrl_jax.pipeline.results import summarise, write_results
 from hrl_jax.pipeline.run_folder import RunFolder, locked
-from hrl_jax.pipeline.shallow import (
-    Extractor,
-    Fit,
-    closed_form_head,
-    fit_on_training_set,
-)
-from hrl_jax.scoring.calibration import softmax
-from hrl_jax.scoring.metrics import fit_temperature
-from hrl_jax.spil.ridge import RidgeOptions
-from hrl_jax.spil.selection import most_confusing, squared_errors
-from hrl_jax.training.feed import check_batch_size
-from hrl_jax.training.loop import Trainer
+from hrl_jax.pipeline.split_outputs import split_probabilities
+from hrl_jax.pipeline.training_folder import TrainingFolder
+from hrl_jax.spil import duplicates
 
 _LESS_MEMORY = (
     "Raise train.accumulation, which splits each batch into parts, and run the command again. "
@@ -85,91 +78,67 @@ def _run(
     command: str,
     profile: bool,
 ) -> Run:
-    # All that can be refused is tried before the long work.
-    if config.train.epochs:
-        check_batch_size(config.train.batch_size, config.train.accumulation)
-    recipe = make_recipe(config)
-    network = Extractor.of_model(config)
-    spil = Extractor.of_spil(config, network) if config.spil.enabled else None
-    extractors = [network, spil] if spil else [network]
-    run = RunFolder(folder, config, fingerprint([weights_digest(e.weights) for e in extractors]))
-
+    plan, data = Plan.of(config), config.data
+    open_ended = not any(learner.recipe.optimizer.depends_on_length for learner in plan.learners)
+    run = RunFolder(folder, config, plan.weights_fingerprint, open_ended)
     dataset = load_dataset(
         sources,
-        ReadOptions(**{key.name: config.data[key.name] for key in fields(ReadOptions)}),
+        ReadOptions(**{key.name: data[key.name] for key in fields(ReadOptions)}),
         test_sources=test_sources,
-        views=[extractor.view for extractor in extractors],
-        split_seed=config.data.split_seed,
-        split_fractions=config.data.split_fractions,
-        leaks=config.data.leaks,
+        views=plan.views,
+        split_seed=data.split_seed,
+        split_fractions=data.split_fractions,
+        leaks=data.leaks,
+        for_folds=bool(config.folds),
     )
-    store, split, seconds = dataset.stores[network.view], dataset.split, dataset.seconds
-    if metrics := run.begin(split, store.digests[split.rows]):
+    dataset, folds = _hold_out(config, dataset, plan)
+    split, catalog, store = dataset.split, dataset.split.catalog, dataset.stores[plan.views[0]]
+    say(describe(split))
+    for own in folds.splits if folds else [split]:
+        plan.check(replace(dataset, split=own))
+    if metrics := run.begin(split, store.digests[split.rows], folds.of_image if folds else None):
         say(f"{folder} is already finished.")
         return Run(folder, metrics)
 
-    confusing: list[str] = []
-    if spil:
-        with timed(seconds, "Descriptors and S-PIL"):
-            fit = fit_on_training_set(dataset, spil, _ridge_options(config))
-            confusing = _find_confusing(config, dataset, fit, run)
-    if spil and not config.train.epochs:
-        fit = fit.as_discriminant() if config.spil.discriminant else fit
-        model = _closed_form_model(spil, fit, split.catalog.classes)
+    labels = dict(zip(catalog.ids.tolist(), np.array(catalog.classes)[catalog.labels], strict=True))
+    training = TrainingFolder(folder, labels, profile)
+    if folds:
+        model, probabilities = cross_validate(plan, dataset, folds, training)
     else:
-        if config.model.closed_form_start:
-            with timed(seconds, "Closed-form start"):
-                head = closed_form_head(dataset, network, spil, config.train.class_correction)
-        else:
-            head = random_head(config.model.name, len(split.catalog.classes), config.seed)
-        with timed(seconds, "Training"):
-            trainer = Trainer(recipe, network.weights | head, make_feed(config, dataset, confusing))
-            model = fine_tune(
-                config, dataset, trainer, run, folder / "profile" if profile else None
-            )
-            del trainer
-    with timed(seconds, "Prediction"):
-        model = replace(model, test_time_augmentation=config.test_time_augmentation)
-        model, probabilities = _calibrate_and_predict(model, dataset)
+        model, validation = plan.fit(dataset, training)
+        with timed(dataset.seconds, "Prediction"):
+            test = split_probabilities(model, dataset, "test")
+        probabilities = {"validation": validation, "test": test}
 
     if devices.is_first_host():
-        model.save(run.new_model_folder())
+        training.sum_up_parts()
+        if plan.reused:
+            plan.exposure.write(folder / SEEN_BY_MEMBERS)
+        model = replace(model, tree=dataset.tree)
+        model.save(folder / "model")
         write_results(
-            folder, split, probabilities, model, store.pixels, seconds=seconds, command=command
+            folder,
+            split,
+            probabilities,
+            model,
+            store.pixels,
+            seconds=dataset.seconds,
+            command=command,
+            folds=folds,
         )
     devices.wait_for_hosts("results written")
     return Run(folder, run.metrics())
 
 
-def _ridge_options(config: ConfigDict) -> RidgeOptions:
-    spil = config.spil
-    return RidgeOptions(spil.hidden, spil.class_weight_power, spil.ridge, config.seed)
-
-
-def _find_confusing(config: ConfigDict, dataset: Dataset, fit: Fit, run: RunFolder) -> list[str]:
-    catalog = dataset.split.catalog
-    errors = squared_errors(fit.ridge, fit.labels, config.spil.ranking)
-    worst = most_confusing(errors, config.spil.confusing_fraction)
-    say(f"S-PIL finds {len(worst):,} of {len(errors):,} training images confusing.")
-    ids, labels = catalog.ids[catalog.splits == "train"], np.array(catalog.classes)[fit.labels]
-    return run.keep_confusing(ids[worst], labels[worst], errors[worst].astype(float).round(6))
-
-
-def _closed_form_model(spil: Extractor, fit: Fit, classes: tuple[str, ...]) -> Model:
-    descriptor = spil.descriptor
-    function = ClosedForm(descriptor.extractor, *spil.view, descriptor.stages, descriptor.gabor)
-    member = Member(function, with_ridge_network(spil.weights, fit.ridge.network))
-    return Model(classes, (member,), tuple(fit.class_prior.tolist()), fit.temperature())
-
-
-def _calibrate_and_predict(model: Model, dataset: Dataset) -> tuple[Model, dict[str, np.ndarray]]:
-    """The only place where a model meets the test set."""
-    catalog = dataset.split.catalog
-    logits = {name: split_logits(model, dataset, name) for name in ("validation", "test")}
-    if len(labels := catalog.labels[catalog.splits == "validation"]):
-        temperature = fit_temperature(logits["validation"], labels, model.class_prior)
-        model = replace(model, temperature=temperature)
-    return model, {name: softmax(x.astype(float) / model.temperature) for name, x in logits.items()}
+def _hold_out(config: ConfigDict, dataset: Dataset, plan: Plan) -> tuple[Dataset, Folds | None]:
+    """The final split: without the held-out images that must not be scored, and with its folds."""
+    split, store = dataset.split, dataset.stores[duplicates.VIEW]
+    if plan.reused:
+        split = without(split, seen_by_members(split, store, plan.exposure))
+    judged = (split.catalog.splits != "train") | bool(config.folds)
+    reasons = unclear(split, store, judged & config.data.filter_held_out)
+    folds = divide(config, split, reasons) if config.folds else None
+    return replace(dataset, split=folds.whole if folds else without(split, reasons)), folds
 
 
 def _as_list(sources: Sources) -> list[str]:
@@ -182,7 +151,7 @@ def _command(
 ) -> str:
     """The shell command that repeats this run, however it was started."""
     named = flatten(load_config(name).to_dict())
-    changes = {k: v for k, v in flatten(config.to_dict()).items() if v != named[k]}
+    changes = as_flags(flatten(config.to_dict()), named)
     return shlex.join(
         [
             *("hrl", "train", f"--config={name}"),

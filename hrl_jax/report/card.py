@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import hrl_jax
+from hrl_jax.data.decoding import parse_method
 from hrl_jax.report import text
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def model_card(model: "Model", metrics: Mapping[str, Any] | None) -> str:
         + " Its terms, and those of any pretrained weights, may limit the use of this model.",
         "## Scores",
         "With 95% intervals from a bootstrap over lesions or patients. Validation chose the model.",
-        *map(text.markdown_text, text.caveats(scores)),
+        *map(text.markdown_text, [*text.run_notes(metrics), *text.caveats(scores)]),
         text.markdown_table(text.overall_table(sets)),
         f"On the {shown.lower()} set:",
         text.markdown_table(text.class_table(scores)),
@@ -59,14 +60,20 @@ def model_card(model: "Model", metrics: Mapping[str, Any] | None) -> str:
 
 def usage(model: "Model", timm_folders: Sequence[str]) -> str:
     """How to run an export. The code takes `images`, a list of upright RGB Pillow images."""
-    preparing = "; then, for the next input, ".join(_RESIZES[r].format(s) for s, r in model.views)
-    inputs = {
-        view: f"np.stack([{_RESIZE_CODE[view[1]].format(view[0])} for image in images])"
-        for view in model.views
-    }
+    steps, inputs, hair = [], {}, []
+    for size, method in model.views:
+        resize, is_hairless = parse_method(method)
+        steps.append(_RESIZES[resize].format(size))
+        code = _RESIZE_CODE[resize].format(size)
+        if is_hairless:
+            steps[-1] += " and apply `hair.py`, which needs SciPy"
+            code, hair = f"remove_hair(np.asarray({code}))", ["from hair import remove_hair"]
+        inputs[size, method] = f"np.stack([{code} for image in images])"
+    preparing = "; then, for the next input, ".join(steps)
     stablehlo = [
         "import jax, numpy as np",
         "from PIL import Image, ImageOps",
+        *hair,
         "",
         'model = jax.export.deserialize(open("model.stablehlo", "rb").read())',
         "probabilities = model.call(",
@@ -75,7 +82,7 @@ def usage(model: "Model", timm_folders: Sequence[str]) -> str:
     ]
     parts = [
         "## Use",
-        f"Turn each image upright, convert it to RGB, and {preparing}, by bicubic interpolation. "
+        f"Turn each image upright, convert it to RGB, and {preparing}. Resizing is bicubic. "
         "The code runs in this folder, on a list of RGB Pillow `images`. `export.json` "
         "lists the classes and inputs.",
         "StableHLO takes uint8 batches of any size, and needs only `jax` and `flatbuffers`:",
@@ -87,6 +94,7 @@ def usage(model: "Model", timm_folders: Sequence[str]) -> str:
         timm = [
             "import numpy as np, timm, torch",
             "from PIL import Image, ImageOps",
+            *hair,
             "",
             "def logits(folder, pixels):",
             '    network = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()',
@@ -98,7 +106,7 @@ def usage(model: "Model", timm_folders: Sequence[str]) -> str:
             "probabilities = torch.stack([",
             *(
                 f'    logits("{folder}", {inputs[member.view]}),'
-                for folder, member in zip(timm_folders, model.members, strict=True)
+                for folder, (member, _) in zip(timm_folders, model.all_members(), strict=True)
             ),
             "]).mean(0).softmax(1)",
         ]

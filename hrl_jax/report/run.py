@@ -51,6 +51,7 @@ class RunReport:
     seconds: Mapping[str, float]
     command: str
     config: Mapping[str, Any]  # config.json
+    is_combined: bool = False  # Whether the model is made of several that are calibrated apart.
 
 
 def write_report(folder: Path, report: RunReport) -> None:
@@ -67,6 +68,8 @@ def write_report(folder: Path, report: RunReport) -> None:
         "catalog": catalog,
         "counts": _counts(catalog),
         "leaky": text.LEAKY,
+        "run_notes": text.run_notes(report.metrics),
+        "run_tables": text.run_tables(report.metrics, report.shown),
         "few_groups": FEW_GROUPS,
         "assumed": text.frequencies(catalog.classes, report.metrics["class_prior"]),
         "settings": dict(_flat(report.config.get("config", {}))),

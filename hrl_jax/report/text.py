@@ -171,6 +171,52 @@ def subgroup_table(scores: Scores) -> Table:
     ]
 
 
+def run_tables(metrics: Scores, split: str) -> dict[str, Table]:
+    """A run's scores by fold and by level of its tree, where it has them."""
+    names = ("balanced_accuracy", "mean_auc", "accuracy")
+    titles, tables = [TITLES[name] for name in names], {}
+    if folds := metrics.get("folds"):
+        tables["By fold"] = [
+            ["Fold", "Images", *titles],
+            *(
+                [str(fold), f"{row['images']:,}", *(figure(row[name]) for name in names)]
+                for fold, row in enumerate(folds)
+            ),
+        ]
+    if levels := {level: sets[split] for level, sets in metrics.get("levels", {}).items()}:
+        tables["Summed up the tree"] = [
+            ["Level", *titles],
+            *(
+                [
+                    f"{level}: "
+                    + (
+                        " / ".join(row["classes"])
+                        if len(row["classes"]) < 4
+                        else f"{len(row['classes'])} classes"
+                    ),
+                    *(with_interval(row[name], row["intervals"][name]) for name in names),
+                ]
+                for level, row in levels.items()
+            ),
+        ]
+    return dict(tables)
+
+
+def run_notes(metrics: Scores) -> list[str]:
+    """What sets a run's held-out images apart from those of a plain split."""
+    notes = []
+    if folds := metrics.get("folds"):
+        notes.append(
+            f"The {metrics['out_of_fold']} scores are out of fold: each image is "
+            f"predicted by the one of {len(folds)} models that has not seen it. The saved model is "
+            "their mean, and has seen all of these images."
+        )
+    if unscored := metrics["data"].get("unscored"):
+        listed = ", ".join(f"{count:,} {reason}" for reason, count in unscored.items())
+        notes.append(f"Images left out of validation and test: {listed}.")
+    return notes
+
+
 def describe(scores: Scores) -> str:
     """All that `hrl evaluate` prints."""
     tables = [overall_table({"Score (95% interval)": scores}), class_table(scores)]

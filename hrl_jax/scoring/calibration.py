@@ -14,7 +14,7 @@ _SMALLEST = 1e-15  # Stands in for a probability of 0 under a logarithm.
 
 
 def softmax(logits: Float[np.ndarray, "*images classes"]) -> Float[np.ndarray, "*images classes"]:
-    odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    odds = logits.__array_namespace__().exp(logits - logits.max(axis=-1, keepdims=True))
     return odds / odds.sum(axis=-1, keepdims=True)
 
 
@@ -61,9 +61,9 @@ def fit_temperature(
 def shift_prior(
     probabilities: Float[np.ndarray, "images classes"], assumed: Prior, actual: Prior
 ) -> Float[np.ndarray, "images classes"]:
-    """Bayes' rule for other class frequencies: p(c|x) · actual(c) / assumed(c), normalised."""
-    odds = np.maximum(probabilities, 1e-300) * np.asarray(actual) / np.maximum(assumed, _SMALLEST)
-    return odds / odds.sum(axis=1, keepdims=True)
+    """Bayes' rule for other class frequencies: p(c|x) · actual(c) / assumed(c), at the same sum."""
+    odds = probabilities.clip(1e-300) * np.asarray(actual) / np.maximum(assumed, _SMALLEST)
+    return odds / odds.sum(axis=1, keepdims=True) * probabilities.sum(axis=1, keepdims=True)
 
 
 def calibration(

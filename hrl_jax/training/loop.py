@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,10 @@ from hrl_jax import devices
 from hrl_jax.console import progress, say
 from hrl_jax.errors import UserError
 from hrl_jax.imaging.augmentation import Augmentation
-from hrl_jax.models.network import HEAD_BIAS, Weights
+from hrl_jax.models.branches import tuned_copies
+from hrl_jax.models.network import HEAD_BIAS, HEAD_WEIGHT, Weights
 from hrl_jax.models.weights import fold_norms
+from hrl_jax.training.center_loss import CENTRES, CenterLoss
 from hrl_jax.training.checkpoints import Checkpoints, Position
 from hrl_jax.training.feed import Feed
 from hrl_jax.training.optimizers import Optimizer
@@ -37,6 +39,9 @@ class Recipe:
     class_correction: bool = False
     precision: str = "auto"
     checkpoint_seconds: float = 300
+    center_loss: CenterLoss | None = None
+    # To train several networks on one trunk: the paths that each freezes, for `frozen_paths`.
+    branches: Sequence[Collection[str]] = ()
 
 
 class Trainer:
@@ -45,12 +50,26 @@ class Trainer:
     def __init__(self, recipe: Recipe, weights: Weights, feed: Feed) -> None:
         self.recipe, self.feed = recipe, feed
         self.steps_per_epoch = feed.sampler.steps(feed.batch_size)
-        optimizer = recipe.optimizer.build(recipe.epochs * self.steps_per_epoch)
+        optimizer = recipe.optimizer.build(
+            recipe.epochs * self.steps_per_epoch, self.steps_per_epoch
+        )
         dtype = devices.compute_dtype(recipe.precision)
-        self.step = make_step(recipe.backbone, recipe.augmentation, optimizer, dtype)
-        self.frozen = {path: weights[path] for path in recipe.frozen_paths}
-        self.state = start_state(weights, self.frozen, optimizer)
+        self.step = make_step(
+            recipe.backbone,
+            recipe.augmentation,
+            optimizer,
+            dtype,
+            recipe.center_loss,
+            len(recipe.branches),
+        )
         prior = stream_frequencies(feed, len(weights[HEAD_BIAS]))
+        frozen = max(recipe.branches, key=len, default=recipe.frozen_paths)
+        self.frozen = {path: weights[path] for path in frozen}
+        if recipe.center_loss is not None:
+            weights = weights | {CENTRES: np.zeros_like(weights[HEAD_WEIGHT])}
+        if recipe.branches:
+            weights = tuned_copies(weights, recipe.branches)
+        self.state = start_state(weights, self.frozen, optimizer)
         log_prior = np.log(prior, dtype=np.float32) * recipe.class_correction
         self.constants = devices.replicate(
             Constants(
@@ -68,7 +87,8 @@ class Trainer:
             yield loss
 
     def tuned_weights(self) -> Weights:
-        return jax.tree.map(np.array, jax.device_get(self.state.params | self.state.stats))
+        stats = {path: w for path, w in self.state.stats.items() if not path.endswith(CENTRES)}
+        return jax.tree.map(np.array, jax.device_get(self.state.params | stats))
 
 
 def stream_frequencies(feed: Feed, classes: int) -> np.ndarray:

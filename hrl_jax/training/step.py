@@ -5,14 +5,16 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, UInt8
 
 from hrl_jax import devices
 from hrl_jax.imaging.augmentation import Augmentation
+from hrl_jax.models.branches import SharedTrunk, as_branch, of_branch, trunk_under
 from hrl_jax.models.network import Weights, head_logits, training_features
+from hrl_jax.training.center_loss import CENTRES, CenterLoss
+from hrl_jax.training.optimizers import starting_state
 
 
 class State(NamedTuple):
@@ -46,9 +48,7 @@ def start_state(
     tuned = {path: w for path, w in weights.items() if path not in frozen_paths}
     stats = {path: w for path, w in tuned.items() if "/running_" in path}
     params = {path: w for path, w in tuned.items() if path not in stats}
-    # SGD and Adam start from zeros. Running `init` would compile a program for each shape.
-    shapes = jax.eval_shape(optimizer.init, params)
-    return State(params, stats, jax.tree.map(lambda s: np.zeros(s.shape, s.dtype), shapes))
+    return State(params, stats, starting_state(optimizer, params))
 
 
 def make_step(
@@ -56,20 +56,42 @@ def make_step(
     augmentation: Augmentation | None,
     optimizer: optax.GradientTransformation,
     dtype: DTypeLike,
+    center_loss: CenterLoss | None = None,
+    branches: int = 0,
 ) -> Step:
     """The step gives up the old state's memory, and returns the new state and the mean loss."""
+
+    def network_loss(params: Weights, stats: Weights, constants: Constants, part: Batch) -> tuple:
+        features, stats = training_features(
+            backbone, params, stats, constants.frozen, part.images, dtype
+        )
+        # Logit adjustment (Menon et al. 2021): the plain logits then assume equal classes.
+        logits = head_logits(params, features.pooled) + constants.log_prior
+        losses = optax.softmax_cross_entropy_with_integer_labels(logits, part.labels)
+        if center_loss is not None:
+            distances, stats[CENTRES] = center_loss(
+                stats[CENTRES], features.pooled, part.labels, part.shares > 0
+            )
+            losses += distances
+        return jnp.sum(losses * part.shares), stats
 
     def loss(params: Weights, stats: Weights, constants: Constants, part: Batch) -> tuple:
         pixels = part.images if constants.images is None else constants.images[part.images]
         if augmentation is not None:
             pixels = augmentation(pixels, part.noise)
-        features, stats = training_features(
-            backbone, params, stats, constants.frozen, pixels, dtype
-        )
-        # Logit adjustment (Menon et al. 2021): the plain logits then assume equal classes.
-        logits = head_logits(params, features.pooled) + constants.log_prior
-        losses = optax.softmax_cross_entropy_with_integer_labels(logits, part.labels)
-        return jnp.sum(losses * part.shares), stats
+        part = part._replace(images=pixels)
+        if not branches:
+            return network_loss(params, stats, constants, part)
+        # The gradient of the sum gives each branch the update that it would get alone.
+        trunk, total, moved = SharedTrunk(), 0, {}
+        for index in range(branches):
+            own_params, own_stats = of_branch(index, params), of_branch(index, stats)
+            own = own_params | own_stats
+            under = constants._replace(frozen=trunk_under(own, constants.frozen))
+            with trunk.branch(own):
+                value, own_stats = network_loss(own_params, own_stats, under, part)
+            total, moved = total + value, moved | as_branch(index, own_stats)
+        return total, moved
 
     def step(state: State, constants: Constants, batch: Batch) -> tuple[State, Array]:
         def gradient(stats: Weights, part: Batch) -> tuple:
@@ -87,6 +109,7 @@ def make_step(
             zeros = jnp.zeros(()), optax.tree.zeros_like(state.params)
             (stats, sums), _ = jax.lax.scan(add_part, (state.stats, zeros), batch)
         value, gradients = devices.total(sums)
+        value = value / branches if branches else value
         updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.params)
         return State(optax.apply_updates(state.params, updates), stats, optimizer_state), value
 
