@@ -37,12 +37,16 @@ _portable = jax.make_user_context(False)
 
 
 def portable() -> Any:
-    """A context that traces the plain forms, as for an accelerator or an exported model."""
+    """A context that traces the plain forms, as for a TPU or an exported model."""
     return _portable(True)
 
 
 def tracing_for_cpu() -> bool:
     return jax.default_backend() == "cpu" and not _portable.value
+
+
+def tracing_for_gpu() -> bool:
+    return jax.default_backend() == "gpu" and not _portable.value
 
 
 @functools.cache

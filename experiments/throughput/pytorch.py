@@ -141,6 +141,8 @@ def _device_batches(job: Job) -> dict[str, Iterator[list[Any]]]:
     device = _device()
     pixels, labels = (torch.as_tensor(make(job)).to(device) for make in (work.pixels, work.labels))
     colours = [torch.as_tensor(matrix).to(device) for matrix in (_YIQ, np.linalg.inv(_YIQ))]
+    for constant in (pixels, labels, *colours):
+        torch._dynamo.mark_static_address(constant)  # Or each replay of a CUDA graph copies it.
 
     def draw() -> list[Any]:
         rows = torch.randint(job.images, (job.batch,), device=device)

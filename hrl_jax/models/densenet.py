@@ -1,9 +1,12 @@
 """DenseNet (Huang et al. 2017)."""
 
+from functools import partial
+
 import jax.numpy as jnp
 from flax import linen as nn
 
 from hrl_jax.models.kernels.pooling import average_pool, max_pool
+from hrl_jax.models.kernels.shared_moments import Moments, batch_norm_from, channel_moments
 from hrl_jax.models.kernels.windows import Images
 from hrl_jax.models.layers import BatchNorm, Conv, Trunk, relu
 
@@ -12,10 +15,13 @@ class DenseLayer(nn.Module):
     growth: int
 
     @nn.compact
-    def __call__(self, x: Images) -> Images:
-        y = relu(BatchNorm(name="norm1")(x))
+    def __call__(self, x: Images, moments: Moments | None) -> tuple[Images, Moments | None]:
+        y = relu(BatchNorm(name="norm1")(x, partial(batch_norm_from, moments)))
         y = relu(Conv(4 * self.growth, 1, name="conv1")(y, BatchNorm(name="norm2")))
-        return jnp.concatenate([x, Conv(self.growth, 3, name="conv2")(y)], -1)
+        y = Conv(self.growth, 3, name="conv2")(y)
+        if moments is not None:
+            moments = jnp.concatenate([moments, channel_moments(y)], -1)
+        return jnp.concatenate([x, y], -1), moments
 
 
 class Transition(nn.Module):
@@ -45,7 +51,9 @@ class DenseNet(Trunk):
             if block > 1:
                 stages.append(x)
                 x = Transition(name=f"features.transition{block - 1}")(x)
+            moments = channel_moments(x) if self.is_mutable_collection("batch_stats") else None
             for layer in range(1, depth + 1):
-                x = DenseLayer(self.growth, name=f"features.denseblock{block}.denselayer{layer}")(x)
+                name = f"features.denseblock{block}.denselayer{layer}"
+                x, moments = DenseLayer(self.growth, name=name)(x, moments)
         x = relu(BatchNorm(name=f"features.{self.last_norm}")(x))
         return (*stages, x)

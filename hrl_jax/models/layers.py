@@ -5,6 +5,7 @@ BatchNorm follows the batch only while its statistics are in a mutable `batch_st
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import jax
@@ -16,9 +17,10 @@ from hrl_jax.models.kernels.activations import gelu
 from hrl_jax.models.kernels.channels import add_bias, excite, squeeze
 from hrl_jax.models.kernels.convolution import convolve
 from hrl_jax.models.kernels.grouped import convolve_groups
-from hrl_jax.models.kernels.normalisation import Channels, batch_norm
+from hrl_jax.models.kernels.normalisation import Channels, Normalised, batch_norm
 from hrl_jax.models.kernels.pooling import spatial_mean
 from hrl_jax.models.kernels.tokens import layer_norm, linear
+from hrl_jax.models.kernels.widening import is_worth_widening, widen_and_norm
 from hrl_jax.models.kernels.windows import Images, Pair
 
 NORM_WEIGHTS = ("weight", "bias", "running_mean", "running_var")
@@ -77,17 +79,20 @@ class BatchNorm(Layer):
     epsilon: float = 1e-5
     momentum: float = 0.1  # The new batch's share, as in PyTorch.
 
+    def follows_batch(self) -> bool:
+        is_mutable = self.is_mutable_collection("batch_stats")
+        return is_mutable and self.has_variable("batch_stats", "running_mean")
+
     @nn.compact
-    def __call__(self, x: Images) -> Images:
-        follows_batch = self.is_mutable_collection("batch_stats") and self.has_variable(
-            "batch_stats", "running_mean"
-        )
+    def __call__(self, x: Images, form: Callable[..., Normalised] = batch_norm) -> Images:
+        """`form` stands in for `batch_norm` where a faster way to the statistics is known."""
+        follows_batch = self.follows_batch()
         scale, bias = (self.weight(name, x.shape[-1]) for name in NORM_WEIGHTS[:2])
         stored = [self.weight(n, x.shape[-1], collection="batch_stats") for n in NORM_WEIGHTS[2:]]
         if not follows_batch:
             gain, offset = gain_and_offset(scale, bias, *stored, self.epsilon)
             return (x * gain + offset).astype(x.dtype)
-        y, *seen = batch_norm(x, scale, bias, self.epsilon)
+        y, *seen = form(x, scale, bias, self.epsilon)
         for name, old, new in zip(NORM_WEIGHTS[2:], stored, seen, strict=True):
             self.put_variable("batch_stats", name, old + self.momentum * (new - old))
         return y
@@ -117,6 +122,11 @@ class Conv(Layer):
         kernel = self.weight("weight", *window, x.shape[-1] // self.groups, self.features)
         # "SAME" would pad unevenly at stride 2, unlike PyTorch.
         rows, columns = (size // 2 if self.padded is True else int(self.padded) for size in window)
+        is_bare = self.groups == 1 and not (self.bias or rows or columns)
+        if is_bare and norm is not None and norm.follows_batch():
+            sampled = x[:, :: self.stride, :: self.stride]
+            if is_worth_widening(sampled, kernel):
+                return norm(sampled, partial(widen_and_norm, kernel[0, 0]))
         operation = convolve if self.groups == 1 else convolve_groups
         y = operation(x, kernel, self.stride, ((rows, rows), (columns, columns)))
         if self.bias:

@@ -10,6 +10,8 @@ from hrl_jax import devices
 from hrl_jax.models.kernels.convolution import convolve
 from hrl_jax.models.kernels.normalisation import batch_norm
 from hrl_jax.models.kernels.pooling import average_pool, max_pool
+from hrl_jax.models.kernels.shared_moments import batch_norm_from, channel_moments
+from hrl_jax.models.kernels.widening import widen_and_norm
 from hrl_jax.models.kernels.winograd import winograd
 
 
@@ -19,9 +21,10 @@ def assert_same(ours, reference, arguments, tolerance=1e-4):
         cotangent = np.random.default_rng(1).standard_normal(value.shape).astype(jnp.bfloat16)
         return value, *pull_back(cotangent.astype(value.dtype))
 
-    found = devices.jit(lambda *a: with_gradients(ours, *a))(*arguments)
     exact = [np.float32(argument) for argument in arguments]
-    expected = jax.jit(lambda *a: with_gradients(reference, *a))(*exact)
+    with jax.default_matmul_precision("highest"):
+        found = devices.jit(lambda *a: with_gradients(ours, *a))(*arguments)
+        expected = jax.jit(lambda *a: with_gradients(reference, *a))(*exact)
     for a, b in zip(found, expected, strict=True):
         np.testing.assert_allclose(np.float32(a), b, atol=tolerance * np.abs(b).max())
 
@@ -95,3 +98,35 @@ def test_batch_norm_equals_its_definition(shape):
 
     arguments = [normal(*shape) * 2 + 3, normal(shape[-1]), normal(shape[-1]) + 1]
     assert_same(lambda *a: batch_norm(*a, 1e-5)[0], definition, arguments)
+
+
+@pytest.mark.parametrize("form", ["widening", "shared moments"])
+def test_batch_norms_shortcuts_equal_its_definition_over_two_devices(form):
+    x, cotangent = np.maximum(normal(4, 5, 3, 6), 0), normal(4, 5, 3, 12)
+    weights = normal(6, 12), normal(12), normal(12) + 1
+
+    def definition(x, matrix, scale, bias):
+        z = x @ matrix
+        mean, variance = z.mean((0, 1, 2)), z.var((0, 1, 2))
+        return (z - mean) / jnp.sqrt(variance + 1e-5) * scale + bias, (mean, variance * 60 / 59)
+
+    def shortcut(x, matrix, scale, bias):
+        if form == "widening":
+            y, *seen = widen_and_norm(matrix, x, scale, bias, 1e-5)
+        else:
+            y, *seen = batch_norm_from(channel_moments(x @ matrix), x @ matrix, scale, bias, 1e-5)
+        return y, seen
+
+    def with_gradients(function, x, cotangent):
+        y, pull_back, seen = jax.vjp(function, x, *weights, has_aux=True)
+        dx, *d_weights = pull_back(cotangent)
+        return (y, dx), (*seen, *devices.total(d_weights))
+
+    # A named vmap has the collectives of pmap, and needs no second device.
+    on_two = jax.vmap(lambda *a: with_gradients(shortcut, *a), axis_name=devices.AXIS)
+    with jax.default_matmul_precision("highest"):
+        split, shared = jax.jit(on_two)(*(a.reshape(2, 2, *a.shape[1:]) for a in (x, cotangent)))
+        expected = jax.jit(lambda: with_gradients(definition, x, cotangent))()
+    found = [*(np.concatenate(a) for a in split), *(a[0] for a in shared)]
+    for a, b in zip(found, jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-4 * np.abs(b).max())

@@ -27,9 +27,19 @@ _NO_PADDING = ((0, 0), (0, 0))
 
 def convolve(x: Images, kernel: Kernel, stride: int, padding: Padding) -> Images:
     kernel = kernel.astype(x.dtype)
+    is_stem = x.shape[-1] < 8 and stride > 1
+    if is_stem and devices.tracing_for_gpu():
+        x, kernel = _space_to_depth(pad(x, padding), kernel, stride)
+        # Tensor cores take channels by the eight.
+        none, spare = (0, 0), (0, -x.shape[-1] % 8)
+        x, kernel = (
+            jnp.pad(x, (none, none, none, spare)),
+            jnp.pad(kernel, (none, none, spare, none)),
+        )
+        return _plain(x, kernel, 1, _NO_PADDING)
     if not devices.tracing_for_cpu():
         return _plain(x, kernel, stride, padding)
-    if x.shape[-1] < 8 and stride > 1:
+    if is_stem:
         x, kernel = _space_to_depth(pad(settled(x), padding), kernel, stride)
         return _convolve(x, kernel, 1, _NO_PADDING)
     if (kernel.shape[:2], stride, x.dtype) == ((3, 3), 1, jnp.float32) and (

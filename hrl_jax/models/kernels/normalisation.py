@@ -13,6 +13,8 @@ from hrl_jax import devices
 from hrl_jax.models.kernels.windows import Images, settled
 
 Channels = Float[Array, " channels"]
+# The normalised batch, and its mean and unbiased variance, which carry no gradient.
+Normalised = tuple[Images, Channels, Channels]
 
 
 def channel_sums(term: Callable[..., Array], *images: Images) -> Channels:
@@ -27,27 +29,31 @@ def channel_sums(term: Callable[..., Array], *images: Images) -> Channels:
     return jnp.ones(len(folded)) @ folded
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(3,))
-def batch_norm(
-    x: Images, scale: Channels, bias: Channels, epsilon: float
-) -> tuple[Images, Channels, Channels]:
-    """The normalised batch, and its mean and unbiased variance, which carry no gradient."""
-    return _forward(x, scale, bias, epsilon)[0]
-
-
-def _count(x: Images) -> int:
+def pixel_count(x: Images) -> int:
     return x.size // x.shape[-1] * devices.mapped_count()
 
 
-def _forward(x: Images, scale: Channels, bias: Channels, epsilon: float) -> tuple[tuple, tuple]:
-    count = _count(x)
+def mean_and_mean_square(x: Images) -> Float[Array, "2 channels"]:
     sums = jnp.stack([channel_sums(lambda x: x, x), channel_sums(jnp.square, x)])
-    mean, mean_square = devices.total(sums) / count
+    return devices.total(sums) / pixel_count(x)
+
+
+def unbiased(variance: Channels, x: Images) -> Channels:
+    return variance * (pixel_count(x) / max(pixel_count(x) - 1, 1))
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(3,))
+def batch_norm(x: Images, scale: Channels, bias: Channels, epsilon: float) -> Normalised:
+    return _forward(x, scale, bias, epsilon)[0]
+
+
+def _forward(x: Images, scale: Channels, bias: Channels, epsilon: float) -> tuple[tuple, tuple]:
+    mean, mean_square = mean_and_mean_square(x)
     variance = jnp.maximum(mean_square - mean**2, 0)
     inverse_deviation = lax.rsqrt(variance + epsilon)
     gain = scale * inverse_deviation
     y = (x * gain + (bias - mean * gain)).astype(x.dtype)
-    return (y, mean, variance * count / max(count - 1, 1)), (x, mean, inverse_deviation, gain)
+    return (y, mean, unbiased(variance, x)), (x, mean, inverse_deviation, gain)
 
 
 def _backward(_: float, saved: tuple, cotangents: tuple) -> tuple[Images, Channels, Channels]:
@@ -55,7 +61,7 @@ def _backward(_: float, saved: tuple, cotangents: tuple) -> tuple[Images, Channe
     dy = settled(cotangents[0])
     d_bias = channel_sums(lambda dy: dy, dy)
     d_scale = (channel_sums(jnp.multiply, dy, x) - mean * d_bias) * inverse_deviation
-    bias_mean, scale_mean = devices.total(jnp.stack([d_bias, d_scale])) / _count(x)
+    bias_mean, scale_mean = devices.total(jnp.stack([d_bias, d_scale])) / pixel_count(x)
     slope = gain * inverse_deviation * scale_mean
     dx = dy * gain - x * slope + (mean * slope - gain * bias_mean)
     return dx.astype(x.dtype), d_scale, d_bias

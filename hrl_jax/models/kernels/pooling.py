@@ -13,7 +13,7 @@ from hrl_jax.models.kernels.windows import Images, Padding, interleave, pad, set
 
 def max_pool(x: Images, window: int, stride: int, margin: int) -> Images:
     padding = ((margin, margin), (margin, margin))
-    if devices.tracing_for_cpu():
+    if devices.tracing_for_cpu() or devices.tracing_for_gpu():
         return _max_pool(x, window, stride, padding, x.shape[1:3])
     windows, strides = (1, window, window, 1), (1, stride, stride, 1)
     return lax.reduce_window(x, -jnp.inf, lax.max, windows, strides, ((0, 0), *padding, (0, 0)))
@@ -61,7 +61,7 @@ def _forward(
     winner = jnp.zeros(y.shape, jnp.int8)
     for position, candidate in reversed(list(enumerate(candidates))):
         winner = jnp.where(candidate == y, position, winner)
-    return y, settled(winner)
+    return lax.optimization_barrier((y, winner))
 
 
 def _backward(
