@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 import numpy as np
 from jaxtyping import UInt8
+from markupsafe import Markup, escape
 from PIL import Image
 
 import hrl_jax
@@ -39,6 +40,11 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
+def breakable(name: str) -> Markup:
+    """Lets a narrow caption break `seborrheic_keratosis` between its words."""
+    return escape(name).replace("_", Markup("_<wbr>"))
+
+
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -52,6 +58,7 @@ def _environment() -> jinja2.Environment:
         figure=figure,
         span=span,
         duration=duration,
+        breakable=breakable,
         thousands="{:,}".format,
         percent="{:.0%}".format,
     )
