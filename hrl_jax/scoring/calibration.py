@@ -9,7 +9,8 @@ from jaxtyping import Float, Int
 Prior = Sequence[float] | Float[np.ndarray, " classes"]
 
 _BINS = 10
-_TEMPERATURE_LIMIT = 1e4
+_TEMPERATURES = 1e-12, 1e4  # A closed-form model's scores may differ by only millionths.
+_LOWEST_LOGIT = -1e4
 _SMALLEST = 1e-15  # Stands in for a probability of 0 under a logarithm.
 
 
@@ -42,7 +43,7 @@ def fit_temperature(
     logits, labels = np.asarray(logits, float), np.asarray(labels)
     if not len(labels) or not np.ptp(logits, axis=1).any():
         return 1.0
-    logits = np.maximum(logits - logits.max(axis=1, keepdims=True), -_TEMPERATURE_LIMIT)
+    logits = np.maximum(logits - logits.max(axis=1, keepdims=True), _LOWEST_LOGIT)
     weights = prior_weights(labels, class_prior)
     targets = np.eye(logits.shape[1])[labels]
     if (logits.argmax(axis=1) == labels).all():
@@ -50,7 +51,7 @@ def fit_temperature(
         doubt = 1 / (len(labels) + 2)
         targets = targets * (1 - doubt) + (1 - targets) * doubt / (logits.shape[1] - 1)
     # The loss is convex in 1/T, so its slope changes sign once.
-    low, high = 1 / _TEMPERATURE_LIMIT, _TEMPERATURE_LIMIT
+    low, high = _TEMPERATURES
     for _ in range(40):
         temperature = (low * high) ** 0.5
         slope = weights @ ((softmax(logits / temperature) - targets) * logits).sum(axis=1)

@@ -91,7 +91,7 @@ def gaussian_classes(frequencies, images=40_000):
     return labels, np.eye(len(frequencies))[labels] + random.normal(size=(images, len(frequencies)))
 
 
-@pytest.mark.parametrize("temperature", [0.05, 3.0])
+@pytest.mark.parametrize("temperature", [1e-6, 3.0])
 def test_the_temperature_is_recovered_on_unbalanced_classes(temperature):
     labels, logits = gaussian_classes([0.8, 0.15, 0.05])
     fitted = fit_temperature(logits * temperature, labels, [1 / 3] * 3)
