@@ -72,7 +72,6 @@ BACKBONES = {
     "convnext_base": Backbone(ConvNeXt(128, (3, 3, 27, 3)), "head.fc", "fb_in22k"),
     "vit_small_patch14_dinov2": Backbone(ViT(384, 12), "head", "lvd142m", sized=True),
     "vit_base_patch14_dinov2": Backbone(ViT(768, 12), "head", "lvd142m", sized=True),
-    "vit_large_patch14_dinov2": Backbone(ViT(1024, 24), "head", "lvd142m", sized=True),
 }
 BACKBONES |= {
     f"densenet121_cut{layers}": Backbone(

@@ -1,0 +1,54 @@
+"""Grouped convolution, averages and the transformers' kernels against their definitions."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from hrl_jax.models.kernels.activations import relu6
+from hrl_jax.models.kernels.averaging import neighbourhood_mean
+from hrl_jax.models.kernels.grouped import convolve_groups
+from hrl_jax.models.kernels.tokens import attend
+from tests.models.test_kernels import assert_same, normal
+
+
+@pytest.mark.parametrize(
+    ("shape", "kernel", "stride", "dtype"),
+    [
+        pytest.param((2, 9, 5, 24), (7, 7, 1, 24), 1, np.float32, id="depthwise"),
+        pytest.param((3, 8, 7, 16), (3, 3, 1, 16), 2, np.float32, id="strided"),
+        pytest.param((2, 7, 2, 20), (5, 5, 1, 20), 2, jnp.bfloat16, id="strided, narrow image"),
+        pytest.param((2, 5, 6, 32), (3, 3, 2, 64), 1, np.float32, id="narrow groups"),
+        pytest.param((2, 7, 6, 32), (3, 3, 16, 64), 2, np.float32, id="wide groups, strided"),
+    ],
+)
+def test_grouped_convolution_equals_the_plain_one(shape, kernel, stride, dtype):
+    padding, groups = ((kernel[0] // 2,) * 2,) * 2, shape[-1] // kernel[2]
+    options = None, None, ("NHWC", "HWIO", "NHWC"), groups
+    assert_same(
+        lambda x, k: convolve_groups(x, k, stride, padding),
+        lambda x, k: lax.conv_general_dilated(x, k, (stride,) * 2, padding, *options),
+        [normal(*shape, dtype=dtype), normal(*kernel, dtype=dtype)],
+        1e-4 if dtype is np.float32 else 2e-2,
+    )
+
+
+def test_the_neighbourhood_mean_can_leave_the_padding_out():
+    def sums(x):
+        return lax.reduce_window(x, 0.0, lax.add, (1, 3, 3, 1), (1,) * 4, "SAME")
+
+    assert_same(
+        lambda x: neighbourhood_mean(x, counts_padding=False),
+        lambda x: sums(x) / sums(jnp.ones_like(x)),
+        [normal(2, 5, 1, 3)],
+    )
+
+
+def test_relu6_equals_jaxs():
+    assert_same(relu6, jax.nn.relu6, [5 * normal(100)])
+
+
+def test_attention_equals_jaxs_also_on_huge_scores():
+    queries, keys = 30 * normal(2, 3, 4, 8), normal(2, 7, 4, 8)
+    assert_same(attend, jax.nn.dot_product_attention, [queries, keys, keys[::-1]])
