@@ -14,15 +14,21 @@ _PYTORCH_SUFFIXES = (".pth", ".pt", ".bin")
 
 
 def weights_file(name: str, source: str) -> Path:
-    """`source` is a file, or a timm tag, which is downloaded. "" is the backbone's default tag."""
+    """`source` is a file, or a timm tag, which is downloaded. "" is the backbone's default tag.
+
+    A folder serves an ensemble of several backbones, whose members share one `source`.
+    """
     backbone, path = find_backbone(name), Path(source).expanduser()
+    if source and path.is_dir():
+        return path / (backbone.torchvision_file or f"{name}.safetensors")
     if source and (path.suffix or len(path.parts) > 1 or path.is_file()):
         return path
     if backbone.torchvision_file:
         raise UserError(
             f"timm has no weights for {name}. Download torchvision's from https://download.pytorch"
             f".org/models/{backbone.torchvision_file} and pass --config.model.weights=FILE "
-            "(spil.weights for S-PIL's extractor). Reading that file needs PyTorch."
+            "(spil.weights for S-PIL's extractor), or the folder that holds it. Reading that file "
+            "needs PyTorch."
         )
     repository = f"timm/{name}.{source or backbone.tag}"
     path = _download(repository, "model.safetensors")
