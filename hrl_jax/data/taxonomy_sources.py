@@ -28,20 +28,18 @@ _ISIC = {
 _ARCHIVE_COLUMNS = tuple(f"diagnosis_{level}" for level in range(1, 6))
 
 
-def find_tree(source: str, classes: Sequence[str], own: Sequence[Lineage] = ()) -> Tree:
+def find_tree(source: str, classes: Sequence[str], *own: Sequence[Lineage]) -> Tree:
     """The classes' lineages in the tree that `source` names, or none for "".
 
-    `isic` is the data's `own` tree if it has one, and else the built-in one. `auto` is the same,
-    but admits classes that are not in it.
+    `isic` is the first that knows most classes, of the data's `own` trees and the built-in one.
+    `auto` is the same, but admits classes that are not in it.
     """
     if not source:
         return ()
-    if source in (AUTO, BUILT_IN):
-        lineages = list(own) or [(*above, n) for above, names in _ISIC.items() for n in names]
-    else:
-        lineages = read_lineages(source)
-    nodes = named_nodes(lineages)
-    found = [_locate(name, nodes, source) for name in classes]
+    built_in = [(*above, name) for above, names in _ISIC.items() for name in names]
+    trees = [*own, built_in] if source in (AUTO, BUILT_IN) else [read_lineages(source)]
+    each = ([_locate(name, nodes, source) for name in classes] for nodes in map(named_nodes, trees))
+    found = min(each, key=lambda lineages: lineages.count(()))
     if missing := [name for name, node in zip(classes, found, strict=True) if not node]:
         if source != AUTO:
             raise UserError(

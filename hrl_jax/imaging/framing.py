@@ -5,11 +5,11 @@ from jaxtyping import Float, UInt8
 
 from hrl_jax.imaging.keypoints import blur
 
-FAR_AWAY_BELOW = 0.01
+FAR_AWAY_BELOW = 0.015
 
 
 def lesion_share(pixels: UInt8[np.ndarray, "images size size 3"]) -> Float[np.ndarray, " images"]:
-    """The share of the frame whose colour is at least half as far from the median as any is.
+    """The share of the frame whose colour strays from the median by a quarter of the most.
 
     Only the central disc counts, since a dermoscope's corners are often black.
     """
@@ -19,4 +19,4 @@ def lesion_share(pixels: UInt8[np.ndarray, "images size size 3"]) -> Float[np.nd
     disc = np.hypot(across[:, None], across) < 0.85
     colours = colours[..., disc]
     distance = np.linalg.norm(colours - np.median(colours, axis=2, keepdims=True), axis=1)
-    return (distance >= distance.max(axis=1, keepdims=True) / 2).sum(axis=1) / disc.size
+    return (distance >= distance.max(axis=1, keepdims=True) / 4).sum(axis=1) / disc.size

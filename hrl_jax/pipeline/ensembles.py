@@ -105,10 +105,11 @@ class Plan:
         classes = dataset.split.catalog.classes
         for member in self.reused:
             member.model_for(classes)
-        self._by_task(classes)
+        labels = dataset.labels("validation")
+        answers = [labels == label for label in self._by_task(classes)] or [labels]
         configs = [self.config, *(learner.config for learner in self.learners)]
         stacks = any(config.ensemble.combine == "svm" for config in configs)
-        if stacks and len(set(dataset.labels("validation"))) < 2:
+        if stacks and any(len(set(own)) < 2 for own in answers):
             raise UserError(
                 "the SVM is fitted on validation, which needs images of two classes or more. "
                 "Raise its share in data.split_fractions, or set ensemble.combine=mean."

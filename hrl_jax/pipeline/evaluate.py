@@ -121,8 +121,8 @@ def _own_split(path: Path, run: FinishedRun | None) -> str:
 
 def _level(number: int, taxonomy: str, catalog: Catalog, run: FinishedRun | None) -> Level:
     if not taxonomy and run and "tree" in run.metrics:
-        return Level(number, AUTO, [*map(tuple, run.metrics["tree"]), *catalog.lineages])
-    return Level(number, taxonomy, catalog.lineages)
+        return Level(number, AUTO, [list(map(tuple, run.metrics["tree"])), catalog.lineages])
+    return Level(number, taxonomy, [catalog.lineages])
 
 
 def _read_labels(

@@ -14,12 +14,12 @@ from hrl_jax.pipeline.predictions import Predictions
 class Level:
     number: int  # 0 leaves the classes as they are.
     taxonomy: str
-    lineages: Sequence[Lineage]  # The run's or the data's own tree.
+    own_trees: Sequence[Sequence[Lineage]]  # The run's and the data's.
 
     def merger(self, classes: Sequence[str]) -> Merger:
         if not self.number:
             return Merger.keeping(classes)
-        return at_level(find_tree(self.taxonomy, classes, self.lineages), self.number)
+        return at_level(find_tree(self.taxonomy, classes, *self.own_trees), self.number)
 
     def of_labels(self, catalog: Catalog) -> Catalog:
         return self.merger(catalog.classes).relabelled(catalog)
