@@ -10,7 +10,6 @@ from flax import linen as nn
 from jaxtyping import Array, Float
 
 from hrl_jax.models.kernels.channels import scale_channels
-from hrl_jax.models.kernels.tokens import attend
 from hrl_jax.models.kernels.windows import Images
 from hrl_jax.models.layers import Conv, Layer, LayerNorm, Linear, Mlp, Trunk
 
@@ -34,7 +33,7 @@ def _block(x: Tokens, normalised: Tokens, block: int) -> Tokens:
     name, (batch, count, width) = f"blocks.{block}", normalised.shape
     projected = Linear(3 * width, name=f"{name}.attn.qkv")(normalised)
     queries, keys, values = jnp.unstack(projected.reshape(batch, count, 3, -1, _HEAD_WIDTH), axis=2)
-    y = attend(queries[:, : x.shape[1]], keys, values).reshape(x.shape)
+    y = jax.nn.dot_product_attention(queries[:, : x.shape[1]], keys, values).reshape(x.shape)
     x += LayerScale(name=f"{name}.ls1")(Linear(width, name=f"{name}.attn.proj")(y))
     y = Mlp(name=f"{name}.mlp")(LayerNorm(name=f"{name}.norm2")(x))
     return x + LayerScale(name=f"{name}.ls2")(y)

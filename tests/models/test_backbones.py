@@ -84,10 +84,15 @@ def relative_error(found, expected):
 def test_features_match_pytorch(torch, name):
     model, state = oracle(torch, name)
     pixels, tensor = images(torch, model, 2, SIZES.get(name, 45))
-    run = devices.jit(lambda w, x: frozen_features(name, w, x, jnp.float32).pooled)
+    run = jax.jit(
+        lambda w, x: frozen_features(name, w, x, jnp.float32).pooled,
+        compiler_options={"xla_backend_optimization_level": 0},
+    )
     with torch.no_grad():
         expected = model(tensor).numpy()
-    found = run(from_timm(name, state, "PyTorch"), pixels)
+    # The plain forms, as on an accelerator. The test of gradients runs the CPU's.
+    with devices.portable():
+        found = np.asarray(run(from_timm(name, state, "PyTorch"), pixels))
     assert relative_error(found, expected) < 1e-4
     # Deep random networks give much the same for every image, which could hide a fault.
     assert relative_error(found[0] - found[1], expected[0] - expected[1]) < 1e-2

@@ -1,5 +1,6 @@
-"""What transformers do to rows of features: products, layer normalisation and attention."""
+"""What transformers do to rows of features: products and layer normalisation."""
 
+import math
 from functools import partial
 
 import jax
@@ -12,8 +13,42 @@ from hrl_jax.models.kernels.normalisation import Channels, channel_sums
 from hrl_jax.models.kernels.windows import settled
 
 
+Matrix = Float[Array, "rows columns"]
+
+_FEWEST_ROWS, _LONGEST_SUM = 128, 4096  # For a product to run faster as a convolution.
+
+
 def linear(x: Float[Array, "*rows inputs"], matrix: Float[Array, "outputs inputs"]) -> Array:
-    return (x.reshape(-1, x.shape[-1]) @ matrix.astype(x.dtype).T).reshape(*x.shape[:-1], -1)
+    rows, matrix = x.reshape(-1, x.shape[-1]), matrix.astype(x.dtype)
+    as_convolution = devices.tracing_for_cpu() and x.dtype == jnp.float32
+    y = _linear(rows, matrix) if as_convolution and len(rows) >= _FEWEST_ROWS else rows @ matrix.T
+    return y.reshape(*x.shape[:-1], -1)
+
+
+def _product(left: Matrix, right: Matrix) -> Matrix:
+    """With AVX2, oneDNN's 1×1 convolution is up to a third faster than its matrix product."""
+    left, right = settled((left, right))
+    layout = ("NHWC", "HWIO", "NHWC")
+    y = lax.conv_general_dilated(
+        left[None, :, None], right[None, None], (1, 1), "VALID", dimension_numbers=layout
+    )
+    return y[0, :, 0]
+
+
+@jax.custom_vjp
+def _linear(x: Matrix, matrix: Matrix) -> Matrix:
+    return _product(x, matrix.T)
+
+
+def _linear_backward(saved: tuple[Matrix, Matrix], dy: Matrix) -> tuple[Matrix, Matrix]:
+    (x, matrix), dy = saved, settled(dy)
+    if len(x) <= _LONGEST_SUM:
+        return _product(dy, matrix), _product(dy.T, x)
+    pieces = (side.reshape(math.gcd(len(x), 8), -1, side.shape[1]) for side in (dy, x))
+    return _product(dy, matrix), sum(jnp.einsum("pmo,pmi->poi", *pieces))
+
+
+_linear.defvjp(lambda x, matrix: (_linear(x := settled(x), matrix), (x, matrix)), _linear_backward)
 
 
 def _row_means(x: Array) -> Array:
@@ -45,11 +80,3 @@ def _backward(_: float, saved: tuple, dy: Array) -> tuple[Array, Channels, Chann
 
 
 layer_norm.defvjp(_forward, _backward)
-
-
-def attend(
-    queries: Float[Array, "batch queries heads depth"],
-    keys: Float[Array, "batch tokens heads depth"],
-    values: Float[Array, "batch tokens heads depth"],
-) -> Float[Array, "batch queries heads depth"]:
-    return jax.nn.dot_product_attention(queries, keys, values)

@@ -1,4 +1,4 @@
-"""Grouped convolution, averages and the transformers' kernels against their definitions."""
+"""The kernels that the families beyond ResNet need, against their definitions."""
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +8,10 @@ from jax import lax
 
 from hrl_jax.models.kernels.activations import relu6
 from hrl_jax.models.kernels.averaging import neighbourhood_mean
+from hrl_jax.models.kernels.convolution import convolve
 from hrl_jax.models.kernels.grouped import convolve_groups
-from hrl_jax.models.kernels.tokens import attend
+from hrl_jax.models.kernels.pooling import max_pool
+from hrl_jax.models.kernels.tokens import linear
 from tests.models.test_kernels import assert_same, normal
 
 
@@ -34,6 +36,28 @@ def test_grouped_convolution_equals_the_plain_one(shape, kernel, stride, dtype):
     )
 
 
+@pytest.mark.parametrize(("window", "stride", "margin"), [(11, 4, 2), (14, 14, 0)])
+def test_a_stem_with_a_long_stride_equals_the_plain_one(window, stride, margin):
+    padding = ((margin,) * 2,) * 2
+    options = (stride,) * 2, padding, None, None, ("NHWC", "HWIO", "NHWC")
+    assert_same(
+        lambda x, k: convolve(x, k, stride, padding),
+        lambda x, k: lax.conv_general_dilated(x, k, *options),
+        [normal(2, 33, 30, 3), normal(window, window, 3, 8)],
+    )
+
+
+@pytest.mark.parametrize(("window", "stride", "margin"), [(3, 1, 1), (3, 2, 0), (2, 2, 0)])
+def test_the_other_max_poolings_equal_the_plain_ones(window, stride, margin):
+    sizes = (1, window, window, 1), (1, stride, stride, 1)
+    margins = ((0, 0), (margin, margin), (margin, margin), (0, 0))
+    assert_same(
+        lambda x: max_pool(x, window, stride, margin),
+        lambda x: lax.reduce_window(x, -np.inf, lax.max, *sizes, margins),
+        [normal(2, 7, 8, 3).round()],
+    )
+
+
 def test_the_neighbourhood_mean_can_leave_the_padding_out():
     def sums(x):
         return lax.reduce_window(x, 0.0, lax.add, (1, 3, 3, 1), (1,) * 4, "SAME")
@@ -49,6 +73,6 @@ def test_relu6_equals_jaxs():
     assert_same(relu6, jax.nn.relu6, [5 * normal(100)])
 
 
-def test_attention_equals_jaxs_also_on_huge_scores():
-    queries, keys = 30 * normal(2, 3, 4, 8), normal(2, 7, 4, 8)
-    assert_same(attend, jax.nn.dot_product_attention, [queries, keys, keys[::-1]])
+@pytest.mark.parametrize("rows", [70, 2100])
+def test_a_linear_layer_of_many_rows_equals_the_product(rows):
+    assert_same(linear, lambda x, matrix: x @ matrix.T, [normal(2, rows, 12), normal(20, 12)])
