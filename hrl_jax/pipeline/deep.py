@@ -12,6 +12,7 @@ from hrl_jax.data.sampling import Sampler
 from hrl_jax.imaging.augmentation import Augmentation
 from hrl_jax.inference.members import Branched, FineTuned
 from hrl_jax.inference.model import Member, Model
+from hrl_jax.models.backbones import find_backbone
 from hrl_jax.models.network import Weights
 from hrl_jax.models.weights import frozen_before_last, frozen_paths
 from hrl_jax.pipeline.dataset import Dataset
@@ -43,12 +44,14 @@ def make_recipe(config: ConfigDict) -> Recipe:
         max(stages, frozen_before_last(name, count), key=len)
         for count in config.model.tuned_convolutions
     ]
+    least = find_backbone(name).smallest_image / config.data.image_size
+    augmentation = Augmentation(**dict(config.augment, window=max(config.augment.window, least)))
     return Recipe(
         backbone=name,
         epochs=train.epochs,
         patience=train.patience,
         optimizer=optimizer,
-        augmentation=Augmentation(**config.augment),
+        augmentation=augmentation,
         frozen_paths=depths[0] if depths else stages,
         class_correction=train.class_correction,
         precision=config.precision,

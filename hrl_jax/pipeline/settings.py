@@ -196,16 +196,6 @@ def check_values(values: Mapping[str, Any]) -> None:
         )
     if values["augment.smallest_area"] > values["augment.largest_area"]:
         raise UserError("augment.smallest_area cannot be above augment.largest_area.")
-    window = round(values["data.image_size"] * values["augment.window"])
-    if (
-        window
-        < (least := find_backbone(values["model.name"]).smallest_image)
-        <= values["data.image_size"]
-    ):
-        raise UserError(
-            f"augment.window leaves {window} px, and {values['model.name']} needs {least}. "
-            "Raise data.image_size, or set augment.window=1."
-        )
     extractor = values["spil.extractor"] or frozen_form(values["model.name"])
     _check_frozen_layers(values, extractor)
     for key, name in (("data.image_size", values["model.name"]), ("spil.image_size", extractor)):

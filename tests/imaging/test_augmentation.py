@@ -54,3 +54,32 @@ def test_a_change_of_hue_keeps_the_brightness():
     found = augment(np.ones((1, DRAWS)), hue=0.02)[0]
     assert np.abs(found - IMAGE).max() > 5
     np.testing.assert_allclose((found - IMAGE) @ [0.299, 0.587, 0.114], 0, atol=0.01)
+
+
+def test_a_window_is_cut_out_without_resampling():
+    found = augment(np.ones((1, DRAWS)), window=0.75)[0]
+    np.testing.assert_allclose(found, IMAGE[5:, 5:], atol=0.01)
+
+
+def test_the_inscribed_square_touches_the_edges_and_never_crosses_them():
+    ramp = np.broadcast_to(np.uint8(np.arange(100) * 2)[:, None, None], (1, 100, 100, 3))
+    change = Augmentation(rotation=30, inscribe=True)
+    found = np.asarray(jax.jit(change)(ramp, np.ones((1, DRAWS), np.float32)))[0, :, :, 0]
+    # Mirroring would bend the plane.
+    assert np.abs(np.diff(found, 2, axis=0)).max() < 0.01 and np.ptp(found) > 196
+
+
+@pytest.mark.parametrize(
+    ("limits", "matrix", "shift"),
+    [
+        ({"shear": 20}, [[1, 0], [np.tan(np.radians(20)), 1]], 0),
+        ({"shift": 0.1}, np.eye(2), 2),
+        ({"smallest_area": 1.44, "largest_area": 1.44}, 1.2 * np.eye(2), 0),
+    ],
+)
+def test_shear_shift_and_zooming_out_match_scipy(limits, matrix, shift):
+    offset = 9.5 - np.array(matrix) @ [9.5, 9.5] + shift
+    red = np.float32(IMAGE[..., 0])
+    expected = ndimage.affine_transform(red, matrix, offset, order=1, mode="reflect")
+    found = augment(np.ones((1, DRAWS)), **limits)[0, ..., 0]
+    np.testing.assert_allclose(found, expected, atol=0.02)
