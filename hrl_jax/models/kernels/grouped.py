@@ -15,6 +15,7 @@ from hrl_jax import devices
 from hrl_jax.models.kernels.windows import Images, Kernel, Padding, interleave, pad, settled, taps
 
 _NARROWEST_GROUP = 16  # Fewer channels fill no vector.
+_FEW_PIXELS = 50
 
 
 def convolve_groups(x: Images, kernel: Kernel, stride: int, padding: Padding) -> Images:
@@ -91,13 +92,21 @@ def _input_gradient(x: Images, kernel: Kernel, stride: int, padding: Padding, dy
 def _depthwise_gradient(
     x: Images, kernel: Kernel, stride: int, padding: Padding, dy: Images
 ) -> Kernel:
-    """dy is the kernel of a depthwise convolution, in which each image has its own channels."""
-    side_by_side = (part.transpose(1, 2, 0, 3).reshape(*part.shape[1:3], -1) for part in (x, dy))
-    image, weights = settled(tuple(side_by_side))
-    sums = _plain(image[None], weights[:, :, None], padding, gap=stride)
+    """dy is the kernel of a depthwise convolution, in which each image has its own channels.
+
+    Large images take turns, which needs no transposing and keeps each in the cache.
+    """
     rows, columns, _, channels = kernel.shape
-    sums = settled(sums)[0, :rows, :columns].reshape(rows, columns, len(x), channels)
-    return sum(jnp.split(sums, len(x), 2)[1:], sums[:, :, :1])
+
+    def add(total: Kernel, images: tuple[Images, Images]) -> tuple[Kernel, None]:
+        x, dy = (part.transpose(1, 2, 0, 3).reshape(*part.shape[1:3], -1) for part in images)
+        sums = _plain(x[None], dy[:, :, None], padding, gap=stride)
+        sums = settled(sums)[0, :rows, :columns].reshape(rows, columns, -1, channels)
+        return sum(jnp.split(sums, sums.shape[2], 2), total), None
+
+    if x.shape[1] * x.shape[2] <= _FEW_PIXELS:
+        return add(jnp.zeros_like(kernel), (x, dy))[0]
+    return lax.scan(add, jnp.zeros_like(kernel), (x[:, None], dy[:, None]))[0]
 
 
 def _grouped_gradient(

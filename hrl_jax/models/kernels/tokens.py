@@ -27,7 +27,6 @@ def linear(x: Float[Array, "*rows inputs"], matrix: Float[Array, "outputs inputs
 
 def _product(left: Matrix, right: Matrix) -> Matrix:
     """With AVX2, oneDNN's 1×1 convolution is up to a third faster than its matrix product."""
-    left, right = settled((left, right))
     layout = ("NHWC", "HWIO", "NHWC")
     y = lax.conv_general_dilated(
         left[None, :, None], right[None, None], (1, 1), "VALID", dimension_numbers=layout
