@@ -11,6 +11,7 @@ def get_config() -> ConfigDict:
     config.model.name = "resnet18"
     config.model.frozen_stages = 1
     config.model.closed_form_start = True
+    config.model.closed_form_finish = True
 
     config.spil.stages = 3
     config.spil.hidden = 0

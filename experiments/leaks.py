@@ -32,6 +32,7 @@ SMALL = {
     "data.image_size": 64,
     "model.frozen_stages": 2,
     "model.closed_form_start": False,
+    "model.closed_form_finish": False,
     "spil.enabled": False,
     "train.epochs": 4,
     "train.learning_rate": 1e-3,

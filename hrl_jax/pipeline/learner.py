@@ -114,6 +114,9 @@ class Learner:
                 trainer = Trainer(self.recipe, weights, make_feed(config, dataset, confusing))
                 model = fine_tune(config, dataset, trainer, folder)
                 del trainer
+            if config.model.closed_form_finish and not self.recipe.branches:
+                with timed(dataset.seconds, "Closed-form finish"):
+                    model = self._finished(model, dataset)
         with timed(dataset.seconds, "Prediction"):
             return self._calibrated(model.with_flips(config.test_time_augmentation), dataset)
 
@@ -131,6 +134,14 @@ class Learner:
             return random_head(config.model.name, len(dataset.split.catalog.classes), config.seed)
         with timed(dataset.seconds, "Closed-form start"):
             return closed_form_head(dataset, self.network, self.spil, is_balanced(config))
+
+    def _finished(self, model: Model, dataset: Dataset) -> Model:
+        """Averages the trained head with the ridge solution on the trained features."""
+        ((function, weights),) = model.members
+        tuned = replace(self.network, weights=weights)
+        refitted = closed_form_head(dataset, tuned, None, is_balanced(self.config))
+        head = {path: (weights[path] + refitted[path]) / 2 for path in refitted}
+        return replace(model, members=(Member(function, weights | head),))
 
     def _calibrated(self, model: Model, dataset: Dataset) -> Trained:
         logits, labels = split_logits(model, dataset, "validation"), dataset.labels("validation")

@@ -45,6 +45,7 @@ def base_config() -> ConfigDict:
                 "frozen_stages": 0,
                 "tuned_convolutions": (),
                 "closed_form_start": False,
+                "closed_form_finish": False,
                 "task": "",
                 "max_class_size": 0,
             },

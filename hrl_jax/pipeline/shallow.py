@@ -1,4 +1,4 @@
-"""The stages with no gradient step: S-PIL, and the closed-form start of a network's head."""
+"""The stages with no gradient step: S-PIL, and the closed-form fit of a network's head."""
 
 from dataclasses import dataclass, fields
 from typing import NamedTuple, Self
