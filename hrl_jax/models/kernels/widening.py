@@ -5,6 +5,7 @@ come from the narrow input and fold into W, and the wide map is never stored bef
 normalised, nor is its gradient.
 """
 
+import math
 from functools import partial
 
 import jax
@@ -20,16 +21,16 @@ from hrl_jax.models.kernels.normalisation import (
     pixel_count,
     unbiased,
 )
-from hrl_jax.models.kernels.windows import Images, Kernel
+from hrl_jax.models.kernels.windows import Images, Kernel, settled
 
 Matrix = Float[Array, "inputs outputs"]
 
 
 def is_worth_widening(x: Images, kernel: Kernel) -> bool:
-    """On a CPU, or with few pixels, the extra products cost more than the passes that they save."""
-    rows, columns, inputs, outputs = kernel.shape
-    widens = rows == columns == 1 and outputs >= 2 * inputs
-    return devices.tracing_for_gpu() and widens and x.size >= 16 * inputs**2
+    """The extra products must cost less than the passes that they save: on a CPU they are dear."""
+    (rows, columns, inputs, outputs), on_cpu = kernel.shape, devices.tracing_for_cpu()
+    widens = rows == columns == 1 and outputs >= (6 if on_cpu else 2) * inputs
+    return (on_cpu or devices.tracing_for_gpu()) and widens and x.size >= 16 * inputs**2
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(4,))
@@ -41,8 +42,11 @@ def widen_and_norm(
 
 
 def _sums(rows: Array, other: Array) -> tuple[Matrix, Channels]:
-    products = jnp.einsum("mi,mo->io", rows, other, preferred_element_type=jnp.float32)
-    return products, channel_sums(lambda x: x, other)
+    # A long sum into a small result gives a CPU's threads nothing to share, unless it is cut up.
+    pieces = math.gcd(len(rows), 8) if devices.tracing_for_cpu() else 1
+    sides = (side.reshape(pieces, -1, side.shape[1]) for side in (rows, other))
+    products = jnp.einsum("pmi,pmo->pio", *sides, preferred_element_type=jnp.float32)
+    return sum(products[1:], products[0]), channel_sums(lambda x: x, other)
 
 
 def _forward(
@@ -56,6 +60,7 @@ def _forward(
         gain = scale * lax.rsqrt(variance + epsilon)
         return (matrix * gain, bias - mean * gain), (mean, unbiased(variance, x))
 
+    x = settled(x)
     rows = x.reshape(-1, x.shape[-1])
     sums = devices.total(_sums(rows, rows))
     both, unfold, seen = jax.vjp(fold, sums, matrix, scale, bias, has_aux=True)
@@ -66,7 +71,7 @@ def _forward(
 def _backward(_: float, saved: tuple, cotangents: tuple) -> tuple:
     x, folded, unfold = saved
     rows = x.reshape(-1, x.shape[-1])
-    dy = cotangents[0].reshape(len(rows), -1)
+    dy = settled(cotangents[0]).reshape(len(rows), -1)
     d_sums, d_matrix, d_scale, d_bias = unfold(_sums(rows, dy))
     d_outer, d_centre = devices.total(d_sums)
     through_statistics = rows @ (d_outer + d_outer.T).astype(x.dtype) + d_centre.astype(x.dtype)
