@@ -34,7 +34,7 @@ SMALL = {
     "model.closed_form_start": False,
     "model.closed_form_finish": False,
     "spil.enabled": False,
-    "train.epochs": 4,
+    "train.epochs": 3,
     "train.learning_rate": 1e-3,
     "augment.smallest_area": 0.8,
     "test_time_augmentation": False,
