@@ -12,7 +12,6 @@ from hrl_jax import devices
 from hrl_jax.models.kernels.normalisation import Channels, channel_sums
 from hrl_jax.models.kernels.windows import settled
 
-
 Matrix = Float[Array, "rows columns"]
 
 _FEWEST_ROWS, _LONGEST_SUM = 128, 4096  # For a product to run faster as a convolution.
