@@ -100,12 +100,12 @@ def _from_parents(table: Table, child: str, parent: str) -> list[Lineage]:
     lineages = []
     for name in parents:
         lineage = [name]
-        while above := parents.get(lineage[0]):
-            if above <= set(lineage):
+        while parents.get(lineage[0]):
+            if parents[lineage[0]] <= set(lineage):
                 raise UserError(
                     f"{table.path}: {lineage[0]} is its own ancestor. Break the circle."
                 )
-            lineage = [*above, *lineage]
+            lineage = [*parents[lineage[0]], *lineage]
         lineages.append(tuple(lineage))
     return lineages
 

@@ -66,7 +66,8 @@ class Tasks(Combiner):
 
     def __call__(self, members: Sequence[Probabilities]) -> Probabilities:
         answers, eye = [member[:, 1:] for member in members], np.eye(len(self.rest))
-        remainder = (1 - sum(answers)).clip(0, None)
+        total: Probabilities = sum(answers)
+        remainder = (1 - total).clip(0, None)
         return remainder * self.rest + sum(
             answer * eye[column] for answer, column in zip(answers, self.columns, strict=True)
         )

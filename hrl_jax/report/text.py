@@ -3,8 +3,9 @@
 import re
 import textwrap
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 from rich.cells import cell_len
@@ -171,7 +172,7 @@ def subgroup_table(scores: Scores) -> Table:
     ]
 
 
-def run_tables(metrics: Scores, split: str) -> dict[str, Table]:
+def run_tables(metrics: Mapping[str, Any], split: str) -> dict[str, Table]:
     """A run's scores by fold and by level of its tree, where it has them."""
     names = ("balanced_accuracy", "mean_auc", "accuracy")
     titles, tables = [TITLES[name] for name in names], {}
@@ -202,7 +203,7 @@ def run_tables(metrics: Scores, split: str) -> dict[str, Table]:
     return dict(tables)
 
 
-def run_notes(metrics: Scores) -> list[str]:
+def run_notes(metrics: Mapping[str, Any]) -> list[str]:
     """What sets a run's held-out images apart from those of a plain split."""
     notes = []
     if folds := metrics.get("folds"):
