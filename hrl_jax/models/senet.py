@@ -3,7 +3,7 @@
 from flax import linen as nn
 
 from hrl_jax.models.kernels.pooling import max_pool
-from hrl_jax.models.kernels.windows import Images
+from hrl_jax.models.kernels.windows import Images, settled
 from hrl_jax.models.layers import BatchNorm, Conv, SqueezeExcite, Trunk, relu
 
 
@@ -23,7 +23,7 @@ class Block(nn.Module):
                 self.width, 3 if self.stride > 1 else 1, self.stride, name="downsample.0"
             )
             x = shortcut(x, BatchNorm(name="downsample.1"))
-        return relu(y + x)
+        return settled(relu(y + x))
 
 
 class SENet(Trunk):

@@ -122,5 +122,6 @@ def _grouped_gradient(
 
     patches = jnp.concatenate(taps(by_group(pad(x, padding)), (rows, columns), stride), -1)
     left, right = (side.reshape(groups, -1, side.shape[-1]) for side in (patches, by_group(dy)))
-    sums = jnp.einsum("gmi,gmo->gio", left, right)
+    # Fused with the transposing, the product would fall back on oneDNN's reference code.
+    sums = settled(jnp.einsum("gmi,gmo->gio", left, right))
     return sums.swapaxes(0, 1).reshape(kernel.shape)
