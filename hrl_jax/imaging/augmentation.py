@@ -121,7 +121,8 @@ def _resample(
 
     (top, down), (left, right) = locate(0), locate(1)
     # One word a pixel makes each corner a single lookup for all three colours.
-    packed = sum(images[..., c].astype(jnp.int32) << 8 * c for c in range(3)).reshape(-1)
+    red, green, blue = (images[..., c].astype(jnp.int32) << 8 * c for c in range(3))
+    packed = (red + green + blue).reshape(-1)
     corner = (np.arange(batch, dtype=np.int32)[:, None, None] * size + top) * size + left
 
     def colour(offset: int) -> Array:

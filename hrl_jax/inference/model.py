@@ -153,7 +153,7 @@ class Model:
             width = len(self.classes)
             logits = [x[:, at : at + width] for x in outputs for at in range(0, x.shape[1], width)]
             if self.combiner is None:
-                return softmax(sum(logits) / len(logits) / self.temperature)
+                return softmax(sum(logits[1:], logits[0]) / len(logits) / self.temperature)
             outputs = [softmax(x) for x in logits]
         assert self.combiner is not None
         return self.combiner(outputs)

@@ -94,7 +94,7 @@ def _as_config(values: Values) -> ConfigDict:
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in nested.items():
         is_section = isinstance(value, Mapping)
         flat |= flatten(value, f"{prefix}{key}.") if is_section else {prefix + key: value}

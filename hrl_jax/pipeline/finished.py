@@ -132,7 +132,7 @@ class FinishedRun:
         rows = match_names(ids, self.catalog.ids)
         trained = np.flatnonzero(self.roles == "train")
         by_isic_id = {key: row for row in trained for key in isic_ids(self.catalog.ids[row])}
-        for index in np.flatnonzero(rows < 0):
+        for index in np.flatnonzero(rows < 0).tolist():
             rows[index] = max((by_isic_id.get(key, -1) for key in isic_ids(ids[index])), default=-1)
         # A training image's row comes last, so that it wins where two files are the same.
         order = np.argsort(self.roles == "train", kind="stable")

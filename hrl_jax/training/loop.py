@@ -111,7 +111,7 @@ def fit(
     """
     recipe = trainer.recipe
     with Checkpoints(folder) as checkpoints:
-        start = {"state": trainer.state, "best": trainer.tuned_weights()}
+        start: dict[str, Any] = {"state": trainer.state, "best": trainer.tuned_weights()}
         restored, position = checkpoints.restore(start)
         trainer.state, best = restored["state"], restored["best"]
         del start, restored

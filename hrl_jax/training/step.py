@@ -1,7 +1,7 @@
 """One update: augmentation, loss, gradient and optimizer in one program on every device."""
 
 from collections.abc import Callable, Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,8 @@ from hrl_jax.models.network import Weights, head_logits, training_features
 from hrl_jax.training.center_loss import CENTRES, CenterLoss
 from hrl_jax.training.optimizers import starting_state
 
+Data = Any  # NumPy's arrays on the host, and JAX's inside the step.
+
 
 class State(NamedTuple):
     params: Weights
@@ -26,16 +28,16 @@ class State(NamedTuple):
 class Constants(NamedTuple):
     frozen: Weights
     log_prior: Float[Array, " classes"]  # Added to the logits; zero for no class correction.
-    images: UInt8[Array, "images size size 3"] | None  # None when batches bring their own.
+    images: UInt8[Data, "images size size 3"] | None  # None when batches bring their own.
 
 
 class Batch(NamedTuple):
     """Every array has two more leading axes: this host's devices, then accumulated parts."""
 
-    images: Int[Array, " part"] | UInt8[Array, "part size size 3"]  # Resident rows, or pixels.
-    labels: Int[Array, " part"]
-    shares: Float[Array, " part"]  # Of the whole batch's loss. They sum to 1; padding has 0.
-    noise: Float[Array, "part draws"]
+    images: Int[Data, " part"] | UInt8[Data, "part size size 3"]  # Resident rows, or pixels.
+    labels: Int[Data, " part"]
+    shares: Float[Data, " part"]  # Of the whole batch's loss. They sum to 1; padding has 0.
+    noise: Float[Data, "part draws"]
 
 
 type Step = Callable[[State, Constants, Batch], tuple[State, Float[Array, ""]]]
@@ -83,7 +85,8 @@ def make_step(
         if not branches:
             return network_loss(params, stats, constants, part)
         # The gradient of the sum gives each branch the update that it would get alone.
-        trunk, total, moved = SharedTrunk(), 0, {}
+        trunk, total = SharedTrunk(), 0
+        moved: Weights = {}
         for index in range(branches):
             own_params, own_stats = of_branch(index, params), of_branch(index, stats)
             own = own_params | own_stats
