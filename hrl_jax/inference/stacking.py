@@ -27,7 +27,10 @@ def fit_stack(
 
     joined, classes = np.hstack(members), members[0].shape[1]
     pca = PCA(variance if variance < 1 else None, svd_solver="full").fit(joined)
-    svm = SVC(C=cost, gamma=gamma, class_weight="balanced").fit(pca.transform(joined), labels)
+    # Unscaled, the nearly even probabilities of briefly trained members look all alike to the SVM.
+    components = pca.components_ / np.sqrt(pca.explained_variance_.mean() + 1e-12)
+    svm = SVC(C=cost, gamma=gamma, class_weight="balanced")
+    svm.fit((joined - pca.mean_) @ components.T, labels)
 
     seen = svm.classes_
     owner = np.repeat(np.arange(len(seen)), svm.n_support_)
@@ -42,7 +45,7 @@ def fit_stack(
     intercepts[:, unseen], intercepts[unseen] = _FAR, -_FAR
     np.fill_diagonal(intercepts, _FAR)
 
-    arrays = pca.mean_, pca.components_, svm.support_vectors_, np.array([gamma]), duals, intercepts
+    arrays = pca.mean_, components, svm.support_vectors_, np.array([gamma]), duals, intercepts
     stack = Stack(*arrays, np.ones(1))
     temperature = fit_temperature(stack.scores(members), labels, np.full(classes, 1 / classes))
     return replace(stack, temperature=np.array([temperature]))

@@ -14,11 +14,13 @@ def test_the_stored_arrays_decide_as_scikit_learn_does(classes, seen):
     random = np.random.default_rng(0)
     labels = random.choice([seen[0], *seen], 400)
     members = softmax(np.eye(classes)[labels] + random.normal(size=(3, 400, classes)))
-    stack = fit_stack(list(members[:, :200]), labels[:200], gamma=0.5)
-    svm = SVC(C=10, gamma=0.5, class_weight="balanced", decision_function_shape="ovo")
-    oracle = make_pipeline(PCA(0.99), svm).fit(np.hstack(members[:, :200]), labels[:200])
+    stack = fit_stack(list(members[:, :200]), labels[:200], gamma=0.05)
+    svm = SVC(C=10, gamma=0.05, class_weight="balanced", decision_function_shape="ovo")
+    old = np.hstack(members[:, :200])
+    spread = PCA(0.99).fit_transform(old).var(axis=0, ddof=1).mean() ** 0.5
+    oracle = make_pipeline(PCA(0.99), svm).fit(old / spread, labels[:200])
 
-    scores, new = stack.scores(list(members[:, 200:])), np.hstack(members[:, 200:])
+    scores, new = stack.scores(list(members[:, 200:])), np.hstack(members[:, 200:]) / spread
     wins_every_vote = scores.max(axis=1) > 0
     assert wins_every_vote.mean() > 0.95
     assert (scores.argmax(axis=1) == oracle.predict(new))[wins_every_vote].all()
