@@ -57,12 +57,12 @@ def oracle(torch, name):
         elif value.ndim:
             is_scale = key.endswith(("weight", "running_var", "gamma"))
             value.uniform_(0.5, 1) if is_scale else value.uniform_(-0.2, 0.2)
-    if name in ("inception_v4", "efficientnet_b0"):
-        # Under wholly random statistics these two forget their input on the way.
-        for layer in model.modules():
-            layer.momentum = 0.9
+    if name.startswith(("inception", "efficientnet")):
+        # Under wholly random statistics these forget their input on the way.
+        model.apply(lambda layer: setattr(layer, "momentum", 0.9))
         with torch.no_grad():
             model(torch.randn(4, 3, 109, 109))
+        model.apply(lambda layer: setattr(layer, "momentum", 0.1))
     state = {key: value.numpy() for key, value in model.state_dict().items() if value.ndim}
     model.set_submodule(backbone.classifier, torch.nn.Identity())
     return model.eval(), state
@@ -110,8 +110,11 @@ def test_features_match_pytorch(torch, name):
         ("vit_small_patch14_dinov2", 3),
     ],
 )
-def test_gradients_and_running_statistics_match_timm(torch, name, frozen):
+def test_gradients_and_running_statistics_match_timm(torch, name, frozen, monkeypatch):
     model, state = oracle(torch, name)
+    if name == "inception_v3":  # So many ReLUs on so few pixels that rounding turns several.
+        monkeypatch.setattr("hrl_jax.models.inception.relu", jax.nn.silu)
+        monkeypatch.setattr(torch.nn.ReLU, "forward", lambda _, x: torch.nn.functional.silu(x))
     weights = jax.tree.map(np.copy, from_timm(name, state, "timm"))
     fixed = {path: weights.pop(path) for path in frozen_paths(name, frozen)}
     stats = {path: weights.pop(path) for path in list(weights) if "running" in path}

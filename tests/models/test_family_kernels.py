@@ -36,14 +36,24 @@ def test_grouped_convolution_equals_the_plain_one(shape, kernel, stride, dtype):
     )
 
 
-@pytest.mark.parametrize(("window", "stride", "margin"), [(11, 4, 2), (14, 14, 0)])
-def test_a_stem_with_a_long_stride_equals_the_plain_one(window, stride, margin):
-    padding = ((margin,) * 2,) * 2
+@pytest.mark.parametrize(
+    ("shape", "kernel", "stride", "margins"),
+    [
+        pytest.param((2, 33, 30, 3), (11, 11, 3, 8), 4, (2, 2), id="AlexNet's stem"),
+        pytest.param((2, 33, 30, 3), (14, 14, 3, 8), 14, (0, 0), id="patches"),
+        pytest.param((2, 5, 5, 16), (1, 7, 16, 24), 1, (0, 3), id="row"),
+        pytest.param((2, 9, 5, 24), (7, 1, 24, 8), 1, (3, 0), id="column"),
+        pytest.param((2, 8, 9, 8), (3, 3, 8, 16), 2, (0, 0), id="unpadded, strided"),
+        pytest.param((4, 17, 16, 80), (3, 3, 80, 192), 1, (0, 0), id="unpadded"),
+    ],
+)
+def test_the_other_convolutions_equal_the_plain_ones(shape, kernel, stride, margins):
+    padding = tuple((margin, margin) for margin in margins)
     options = (stride,) * 2, padding, None, None, ("NHWC", "HWIO", "NHWC")
     assert_same(
         lambda x, k: convolve(x, k, stride, padding),
         lambda x, k: lax.conv_general_dilated(x, k, *options),
-        [normal(2, 33, 30, 3), normal(window, window, 3, 8)],
+        [normal(*shape), normal(*kernel)],
     )
 
 
