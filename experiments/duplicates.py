@@ -135,7 +135,10 @@ def cropped(image: Image.Image, rng: Random) -> Image.Image:
 # Each kind's change, and the JPEG quality at which the result is saved.
 KINDS: dict[str, tuple[Callable[[Image.Image, Random], Image.Image], int]] = {
     "flipped": (lambda image, rng: (ImageOps.flip, ImageOps.mirror)[rng.integers(2)](image), 75),
-    "right_angles": (lambda image, rng: image.rotate(90 * rng.integers(1, 4), expand=True), 75),
+    "right_angles": (
+        lambda image, rng: image.rotate(90 * int(rng.integers(1, 4)), expand=True),
+        75,
+    ),
     "any_angle": (turned, 75),
     "any_angle_enlarged_frame": (lambda image, rng: turned(image, rng, expand=True), 75),
     "any_angle_at_600x450": (lambda image, rng: turned(image.resize((600, 450)), rng), 75),

@@ -42,7 +42,7 @@ class Keypoints(NamedTuple):
 
 def find_keypoints(pixels: UInt8[np.ndarray, "images size size 3"]) -> Keypoints:
     base = log_grey(pixels)
-    base_sigma = 0.6
+    base_sigma: float | np.float32 = 0.6
     found = []
     for count in SPOTS_PER_OCTAVE:
         size = base.shape[-1]
@@ -65,7 +65,7 @@ def log_grey(pixels: UInt8[np.ndarray, "*shape 3"]) -> Float[np.ndarray, "*shape
 
 
 def blur(
-    images: Float[np.ndarray, "*batch size size"], sigma: float
+    images: Float[np.ndarray, "*batch size size"], sigma: float | np.float32
 ) -> Float[np.ndarray, "*batch size size"]:
     if sigma == 0:
         return images
@@ -176,7 +176,7 @@ def _describe(
 ) -> tuple[Complex[np.ndarray, "images spots"], Int8[np.ndarray, "images spots 2 features"]]:
     radii = (np.arange(_RINGS, dtype=np.float32)[:, None] + 0.5) / _RINGS
     rings = patches[..., 1:-1, :]
-    gradient = np.empty(rings.shape, np.complex64)  # Outwards + i * along the ring.
+    gradient: np.ndarray = np.empty(rings.shape, np.complex64)  # Outwards + i * along the ring.
     gradient.real = patches[..., 2:, :] - patches[..., :-2, :]
     gradient.imag = np.roll(rings, -1, axis=-1) - np.roll(rings, 1, axis=-1)
     gradient.imag *= _ANGLES / (2 * np.pi * _RINGS * radii)
