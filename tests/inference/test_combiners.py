@@ -26,7 +26,7 @@ def test_the_stored_arrays_decide_as_scikit_learn_does(classes, seen):
     assert (scores.argmax(axis=1) == oracle.predict(new))[wins_every_vote].all()
     margins = oracle.decision_function(new)
     first = -margins if classes == 2 else margins[:, : len(seen) - 1].min(axis=1)
-    np.testing.assert_allclose(scores[:, 0], first, atol=5e-3)  # The solver stops at 1e-3.
+    np.testing.assert_allclose(scores[:, 0], first, atol=1e-5)
     assert not np.delete(stack(list(members)), seen, axis=1).round(9).any()
 
 
