@@ -8,7 +8,7 @@ from hrl_jax.imaging.keypoints import blur, log_grey
 BLURRY_BELOW = 1.5  # For images of 160 pixels a side.
 
 _MARGIN = 0.15  # The lens's rim is sharp even where the skin is not.
-_NOISE = 0.001  # Keeps the rounding noise of a flat image from passing for detail.
+_NOISE = 0.0007  # Keeps the rounding noise of a flat image from passing for detail.
 
 
 def sharpness(pixels: UInt8[np.ndarray, "images size size 3"]) -> Float[np.ndarray, " images"]:
