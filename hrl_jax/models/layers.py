@@ -90,7 +90,7 @@ class BatchNorm(Layer):
         scale, bias = (self.weight(name, x.shape[-1]) for name in NORM_WEIGHTS[:2])
         stored = [self.weight(n, x.shape[-1], collection="batch_stats") for n in NORM_WEIGHTS[2:]]
         if not follows_batch:
-            gain, offset = gain_and_offset(scale, bias, *stored, self.epsilon)
+            gain, offset = gain_and_offset(scale, bias, stored[0], stored[1], self.epsilon)
             return (x * gain + offset).astype(x.dtype)
         y, *seen = form(x, scale, bias, self.epsilon)
         for name, old, new in zip(NORM_WEIGHTS[2:], stored, seen, strict=True):

@@ -82,8 +82,9 @@ def _input_gradient(x: Images, kernel: Kernel, stride: int, padding: Padding, dy
         return slice(first, None, stride), (before, after)
 
     def phase(row: int, column: int) -> Images:
-        parts, margins = zip(along(0, row), along(1, column), strict=True)
-        return settled(_plain(dy, settled(turned[parts][::-1, ::-1]), margins))
+        (down, vertical), (across, horizontal) = along(0, row), along(1, column)
+        part = settled(turned[down, across][::-1, ::-1])
+        return settled(_plain(dy, part, (vertical, horizontal)))
 
     dx = interleave([[phase(i, j) for j in range(stride)] for i in range(stride)])
     return dx[:, : x.shape[1], : x.shape[2]]

@@ -43,7 +43,8 @@ def _linear_backward(saved: tuple[Matrix, Matrix], dy: Matrix) -> tuple[Matrix, 
     if len(x) <= _LONGEST_SUM:
         return _product(dy, matrix), _product(dy.T, x)
     pieces = (side.reshape(math.gcd(len(x), 8), -1, side.shape[1]) for side in (dy, x))
-    return _product(dy, matrix), sum(jnp.einsum("pmo,pmi->poi", *pieces))
+    first, *others = jnp.einsum("pmo,pmi->poi", *pieces)
+    return _product(dy, matrix), sum(others, first)
 
 
 _linear.defvjp(lambda x, matrix: (_linear(x := settled(x), matrix), (x, matrix)), _linear_backward)
