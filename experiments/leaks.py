@@ -53,7 +53,8 @@ def resplit(dataset: Dataset, rows: np.ndarray, leaks: str) -> Dataset:
 def augmented_first(dataset: Dataset, rows: np.ndarray, view: tuple[int, str]) -> Dataset:
     """As many images as before, in equal classes: rare ones are filled up with changed copies."""
     catalog, random = dataset.split.catalog, np.random.default_rng(0)
-    by_class = [random.permutation(rows[catalog.labels[rows] == k]) for k in set(catalog.labels)]
+    labels = catalog.labels[rows]
+    by_class: list[np.ndarray] = [random.permutation(rows[labels == k]) for k in set(labels)]
     chosen = np.concatenate([np.resize(own, len(rows) // len(by_class)) for own in by_class])
     pixels = dataset.stores[view].pixels[dataset.split.rows[chosen]]
     copies, change = np.delete(np.arange(len(chosen)), np.unique(chosen, True)[1]), jax.jit(COPYING)
@@ -70,7 +71,8 @@ def scored(model: Model, dataset: Dataset) -> dict[str, Any]:
     catalog = dataset.split.catalog
     groups = catalog.groups[catalog.splits == "test"]
     cases = dataset.labels("test"), split_probabilities(model, dataset, "test"), catalog.classes
-    seen = np.isin(groups, catalog.groups[catalog.splits == "train"])
+    trained = catalog.groups[catalog.splits == "train"]
+    seen = np.isin(groups, trained)
     return {
         "images": len(groups),
         "share_with_lesion_in_training": round(float(seen.mean()), 3),

@@ -17,7 +17,7 @@ class Draw(NamedTuple):
 
 @dataclass(frozen=True)
 class Sampler:
-    """An epoch holds each of `images` rows once, and each of the `confusing` ones `repeat` times."""
+    """An epoch holds each of `images` rows once, and each `confusing` one `repeat` times."""
 
     images: int
     confusing: Sequence[int] | Int[np.ndarray, " n"] = field(default=(), repr=False)
@@ -41,7 +41,7 @@ class Sampler:
         return grain.MapDataset.source(self.rows()).shuffle(seed)  # type: ignore[arg-type]
 
     def batches(self, number: int, batch_size: int, draws: int = 0) -> grain.MapDataset[Draw]:
-        """The last batch is filled up from the epoch's start, so that BatchNorm sees real images."""
+        """The last batch is filled up from the epoch's start, so BatchNorm sees real images."""
         order = np.fromiter(self.epoch(number).to_iter_dataset(grain.ReadOptions(0, 0)), np.int32)
 
         def draw(step: int) -> Draw:

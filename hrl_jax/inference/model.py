@@ -110,8 +110,7 @@ class Model:
         return title + " + ".join(parts) + ", averaged over four flips" * flips
 
     def batch_size(self, images: int) -> int:
-        # On a CPU, 512 images of 32 px took nine times as long each as 128 of them.
-        largest = max(64, *(size for size, _ in self.views))
+        largest = max(size for size, _ in self.views)
         flips = len(FLIPS) if self.uses_flips else 1
         return max(1, devices.inference_batch_size(largest, images * flips) // flips)
 

@@ -152,7 +152,7 @@ class Plan:
             trained = joined(model, members)
         else:
             trained = self.members[0].fit(dataset, folder)
-        return trained if prior is None else joined(mean_of([trained.model], prior), [trained])
+        return trained if prior is None else joined(mean_of([trained.model], [*prior]), [trained])
 
     def _by_task(self, classes: tuple[str, ...]) -> dict[int, list[int]]:
         """The members that tell each class from the rest."""

@@ -1,7 +1,7 @@
 """One config's stages, from S-PIL to a calibrated model."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 from jaxtyping import Float
@@ -84,7 +84,7 @@ class Learner:
             return self._fit_classes(dataset, folder)
         classes = dataset.split.catalog.classes
         counts = np.bincount(dataset.labels("train"), minlength=len(classes))
-        largest = min(self.config.model.max_class_size, counts.sum() // _LEAST_PARTS)
+        largest = min(self.config.model.max_class_size, int(counts.sum()) // _LEAST_PARTS)
         merger = partition(dataset.tree or find_tree(AUTO, classes), counts, largest)
         say(
             f"With at most {largest:,} images in a merged class, the tree's {len(classes):,} "
@@ -137,7 +137,7 @@ class Learner:
 
     def _finished(self, model: Model, dataset: Dataset) -> Model:
         """Averages the trained head with the ridge solution on the trained features."""
-        ((function, weights),) = model.members
+        function, weights = cast(Member, model.members[0])
         tuned = replace(self.network, weights=weights)
         refitted = closed_form_head(dataset, tuned, None, is_balanced(self.config))
         head = {path: (weights[path] + refitted[path]) / 2 for path in refitted}
