@@ -20,7 +20,7 @@ def get_config() -> ConfigDict:
 
     config.train.epochs = 8
     config.train.optimizer = "adamw"
-    config.train.learning_rate = 3e-4
+    config.train.learning_rate = 0.0  # The backbone's own.
     config.train.schedule = "one_cycle"
     config.train.weight_decay = 0.05
     config.train.class_correction = True

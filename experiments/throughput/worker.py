@@ -32,6 +32,8 @@ class _Loaded:
             for name in {job.lines[0], *job.lines} - {"files"}:
                 self.lines[name](3)
                 self.pace[name] = self.lines[name](1)
+        elif job.task != "spil":
+            self.pace[job.lines[0]] = self.lines[job.lines[0]](2)  # The heap is still growing.
         self.side.rest()
 
     def rates(self) -> dict[str, float]:

@@ -33,6 +33,7 @@ class Backbone:
     torchvision_file: str = ""  # For a network that timm lacks: its weights on torchvision's host.
     auxiliary: tuple[str, ...] = ()  # Further classifiers in its files, which nothing reads.
     sized: bool = False  # Whether timm has to be told the image size.
+    tuning_rate: float = 3e-4  # A peak rate for AdamW that keeps what the weights have learnt.
 
     @property
     def is_in_timm(self) -> bool:
@@ -45,6 +46,10 @@ def _inception(module: Trunk, classifier: str, smallest_image: int = 75, **more:
     return Backbone(
         module, classifier, mean=half, deviation=half, smallest_image=smallest_image, **more
     )
+
+
+def _dinov2(width: int) -> Backbone:
+    return Backbone(ViT(width, 12), "head", "lvd142m", sized=True, tuning_rate=1e-5)
 
 
 BACKBONES = {
@@ -70,8 +75,8 @@ BACKBONES = {
     "convnext_tiny": Backbone(ConvNeXt(96, (3, 3, 9, 3)), "head.fc", "fb_in22k"),
     "convnext_small": Backbone(ConvNeXt(96, (3, 3, 27, 3)), "head.fc", "fb_in22k"),
     "convnext_base": Backbone(ConvNeXt(128, (3, 3, 27, 3)), "head.fc", "fb_in22k"),
-    "vit_small_patch14_dinov2": Backbone(ViT(384, 12), "head", "lvd142m", sized=True),
-    "vit_base_patch14_dinov2": Backbone(ViT(768, 12), "head", "lvd142m", sized=True),
+    "vit_small_patch14_dinov2": _dinov2(384),
+    "vit_base_patch14_dinov2": _dinov2(768),
 }
 BACKBONES |= {
     f"densenet121_cut{layers}": Backbone(

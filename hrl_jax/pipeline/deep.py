@@ -27,10 +27,10 @@ from hrl_jax.training.optimizers import Optimizer
 
 
 def make_recipe(config: ConfigDict) -> Recipe:
-    train = config.train
+    train, name = config.train, config.model.name
     optimizer = Optimizer(
         train.optimizer,
-        train.learning_rate,
+        train.learning_rate or find_backbone(name).tuning_rate,
         train.schedule,
         train.warmup,
         train.momentum,
@@ -38,7 +38,6 @@ def make_recipe(config: ConfigDict) -> Recipe:
         train.divide_every,
         train.divide_by,
     )
-    name = config.model.name
     stages = frozen_paths(name, config.model.frozen_stages)
     depths = [
         max(stages, frozen_before_last(name, count), key=len)

@@ -154,7 +154,6 @@ _RANGES: dict[str, tuple[str, Callable[[float], bool]]] = {
     ),
     **dict.fromkeys(
         (
-            "train.learning_rate",
             "spil.gabor.sigma",
             "spil.gabor.wavelengths",
             "train.divide_every",

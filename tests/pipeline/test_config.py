@@ -1,6 +1,7 @@
 import pytest
 
 from hrl_jax import UserError, load_config
+from hrl_jax.pipeline.deep import make_recipe
 
 
 def test_the_papers_config_has_nothing_that_would_hide_its_effect():
@@ -16,6 +17,15 @@ def test_the_papers_config_has_nothing_that_would_hide_its_effect():
 def test_values_are_read_as_people_type_them(text):
     config = load_config(overrides={"data.split_fractions": text, "spil.enabled": "False"})
     assert (config.data.split_fractions, config.spil.enabled) == ((0.8, 0.2, 0.0), False)
+
+
+def test_the_default_rate_follows_the_backbone_unless_one_is_given():
+    def rate(**changes):
+        return make_recipe(load_config("default", changes)).optimizer.learning_rate
+
+    vit = {"model.name": "vit_small_patch14_dinov2"}
+    assert (rate(), rate(**vit)) == (3e-4, 1e-5)
+    assert rate(**vit, **{"train.learning_rate": 0.002}) == 0.002
 
 
 def test_a_users_file_needs_only_what_differs(tmp_path):
@@ -38,7 +48,7 @@ def test_a_users_file_needs_only_what_differs(tmp_path):
         ("model.name", "resnet81", "Did you mean resnet18?"),
         ("train.epochs", "2.5", "takes a whole number"),
         ("train.batch_size", 0, "must be at least 1"),
-        ("train.learning_rate", "nan", "must be above 0"),
+        ("train.learning_rate", "nan", "must be 0 or more"),
         ("data.image_size", 8, "at least 32"),
         ("data.split_fractions", "1,0,0", "keep a validation share"),
     ],

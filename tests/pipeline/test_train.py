@@ -87,7 +87,7 @@ def test_a_finished_run_is_printed_again_and_left_alone(run, capsys):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"train.learning_rate": 0.5}, "train.learning_rate was 0.0003, is 0.5"),
+        ({"train.learning_rate": 0.5}, "train.learning_rate was 0.0, is 0.5"),
         ({"train.epochs": 3}, "train.epochs was 2, is 3"),
     ],
 )
