@@ -111,15 +111,18 @@ def _resample(
     batch, size = images.shape[:2]
     grid = (np.arange(side, dtype=np.float32) + 0.5) * 2 / side - 1
 
-    def locate(axis: int) -> tuple[Array, Array]:
+    def locate(axis: int) -> Array:
         at = linear[:, axis, :, None, None]
         position = at[:, 0] * grid[:, None] + at[:, 1] * grid + centre[:, axis, None, None]
         mirrored = 1 - jnp.abs(position + 1 - 4 * jnp.floor((position + 1) / 4) - 2)
-        pixel = jnp.clip((mirrored + 1) * (size / 2) - 0.5, 0, size - 1)
+        return jnp.clip((mirrored + 1) * (size / 2) - 0.5, 0, size - 1)
+
+    def split(pixel: Array) -> tuple[Array, Array]:
         first = jnp.minimum(jnp.floor(pixel), size - 2)
         return first.astype(jnp.int32), (pixel - first)[..., None]
 
-    (top, down), (left, right) = locate(0), locate(1)
+    # Otherwise XLA computes a position for each of its parts, which may round to different pixels.
+    (top, down), (left, right) = map(split, jax.lax.optimization_barrier((locate(0), locate(1))))
     # One word a pixel makes each corner a single lookup for all three colours.
     red, green, blue = (images[..., c].astype(jnp.int32) << 8 * c for c in range(3))
     packed = (red + green + blue).reshape(-1)
