@@ -18,28 +18,21 @@ from torch.fx.experimental.optimization import fuse
 from torch.nn import functional
 from torchvision.transforms import v2
 
+from experiments import torch_parts
 from experiments.throughput import work
-from experiments.throughput.plan import has_bfloat16
 from experiments.throughput.work import AUGMENTATION, CLASSES, Job, Line, timed
-from hrl_jax.allocator import reuse_freed_memory
+from experiments.torch_parts import augment, colour_matrices, device
 
-_YIQ = np.float32([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
 _CORES = len(os.sched_getaffinity(0))
 
 
-def _device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
-
-
 def _wait() -> None:
-    if _device() == "cuda":
+    if device() == "cuda":
         torch.cuda.synchronize()
 
 
 def _model(job: Job, classes: int) -> Any:
-    torch.backends.cudnn.benchmark = True
-    if _device() == "cpu":
-        reuse_freed_memory()  # It helps PyTorch too.
+    torch_parts.prepare()
     if job.model == "alexnet":
         model = torchvision.models.alexnet(num_classes=classes)
     elif job.model == "googlenet":
@@ -49,51 +42,23 @@ def _model(job: Job, classes: int) -> Any:
     else:
         size = {"img_size": job.size} if job.model.startswith("vit") else {}
         model = timm.create_model(job.model, num_classes=classes, **size)
-    return model.to(_device(), memory_format=torch.channels_last)
+    return model.to(device(), memory_format=torch.channels_last)
 
 
 def _dtype(job: Job) -> Any:
-    fast = job.setting != "float32" and (_device() == "cuda" or has_bfloat16())
+    fast = job.setting != "float32" and torch_parts.has_bfloat16()
     return torch.bfloat16 if fast else torch.float32
 
 
 def _compiled(job: Job, function: Any, **options: Any) -> Any:
     if job.setting != "compiled":
         return function
-    return torch.compile(function, options={"triton.cudagraphs": _device() == "cuda", **options})
+    return torch.compile(function, options={"triton.cudagraphs": device() == "cuda", **options})
 
 
 def _normalise(x: Any) -> Any:
     """Channels-last images from 0 to 255. One mean and deviation cost as much as three."""
     return ((x.float() - 115) / 58).permute(0, 3, 1, 2)
-
-
-def _turn(angle: Any) -> Any:
-    return torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
-
-
-def _augment(images: Any, yiq: Any, rgb: Any) -> Any:
-    """Crop, rotation and flips in one resampling, then one colour matrix an image."""
-    draws, limits = torch.rand(11, len(images), device=images.device) * 2 - 1, AUGMENTATION
-    side = (1 - (1 - limits["smallest_area"]) * (draws[0] + 1) / 2).sqrt()
-    stretch = (draws[1] * math.log(limits["aspect"]) / 2).exp()
-    extent = torch.stack([side * stretch, side / stretch], 1).clamp(max=1)
-    linear = _turn(draws[2] * math.radians(limits["rotation"]))
-    linear = linear * (extent * draws[3:5].T.sign())[:, None]
-    affine = torch.cat([linear, ((1 - extent) * draws[5:7].T)[..., None]], 2)
-    x = images.permute(0, 3, 1, 2).float()
-    grid = functional.affine_grid(affine, x.shape, align_corners=False)
-    x = functional.grid_sample(x, grid, padding_mode="reflection", align_corners=False)
-    x = x.permute(0, 2, 3, 1).flatten(1, 2)
-    brightness, contrast, saturation = (
-        (1 + draw * limits[name])[:, None, None]
-        for draw, name in zip(draws[7:10], ("brightness", "contrast", "saturation"), strict=True)
-    )
-    chroma = saturation * _turn(draws[10] * limits["hue"] * 2 * math.pi)
-    matrix = rgb[:, :1] @ yiq[:1] + rgb[:, 1:] @ chroma @ yiq[1:]
-    grey = x.mean(1, keepdim=True) @ yiq[:1].T
-    x = x @ (brightness * contrast * matrix).mT + brightness * (1 - contrast) * grey
-    return x.clamp(0, 255).view(images.shape)
 
 
 class _Files:
@@ -131,22 +96,21 @@ def _loader_batches(job: Job, folder: Path) -> Iterator[list[Any]]:
         # One endless epoch: the workers never stop and start.
         sampler=torch.utils.data.RandomSampler(files, num_samples=2**40),
         num_workers=_CORES,
-        pin_memory=_device() == "cuda",
+        pin_memory=device() == "cuda",
         multiprocessing_context="fork",
     )
-    return ([part.to(_device(), non_blocking=True) for part in batch] for batch in loader)
+    return ([part.to(device(), non_blocking=True) for part in batch] for batch in loader)
 
 
 def _device_batches(job: Job) -> dict[str, Iterator[list[Any]]]:
-    device = _device()
-    pixels, labels = (torch.as_tensor(make(job)).to(device) for make in (work.pixels, work.labels))
-    colours = [torch.as_tensor(matrix).to(device) for matrix in (_YIQ, np.linalg.inv(_YIQ))]
+    pixels, labels = (torch.as_tensor(f(job)).to(device()) for f in (work.pixels, work.labels))
+    colours = colour_matrices()
     for constant in (pixels, labels, *colours):
         torch._dynamo.mark_static_address(constant)  # Or each replay of a CUDA graph copies it.
 
     def draw() -> list[Any]:
-        rows = torch.randint(job.images, (job.batch,), device=device)
-        return [_augment(pixels[rows], *colours), labels[rows]]
+        rows = torch.randint(job.images, (job.batch,), device=pixels.device)
+        return [augment(pixels[rows], *colours), labels[rows]]
 
     compiled = _compiled(job, draw)
     return {
@@ -170,7 +134,7 @@ def training(job: Job, folder: Path) -> dict[str, Line]:
     optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9, fused=True)
 
     def loss(images: Any, labels: Any) -> Any:
-        with torch.autocast(_device(), torch.bfloat16, enabled=dtype == torch.bfloat16):
+        with torch.autocast(device(), torch.bfloat16, enabled=dtype == torch.bfloat16):
             return functional.cross_entropy(model(_normalise(images)), labels)
 
     compiled = _compiled(job, loss)
@@ -202,14 +166,14 @@ def _frozen(job: Job, classes: int) -> Any:
 
     @torch.no_grad()
     def run(batch: Any) -> Any:
-        return forward(batch.to(_device(), non_blocking=True)).to("cpu", non_blocking=True)
+        return forward(batch.to(device(), non_blocking=True)).to("cpu", non_blocking=True)
 
     return run
 
 
 def _on_host(job: Job) -> Any:
     pixels = torch.as_tensor(work.pixels(job))
-    return pixels.pin_memory() if _device() == "cuda" else pixels
+    return pixels.pin_memory() if device() == "cuda" else pixels
 
 
 def inference(job: Job, _: Path) -> dict[str, Line]:
@@ -251,7 +215,7 @@ def spil(job: Job, _: Path) -> dict[str, Line]:
     ]
 
     # A GPU takes large batches whatever the training batch is.
-    batches = pixels.split(256 if _device() == "cuda" else job.batch)
+    batches = pixels.split(256 if device() == "cuda" else job.batch)
     cv2.setNumThreads(1)  # The pool below already has a thread a core.
 
     def confusing() -> np.ndarray:
@@ -270,8 +234,7 @@ def rest() -> None:
 
 
 def peak_device_bytes() -> int:
-    return torch.cuda.max_memory_allocated() if _device() == "cuda" else 0
+    return torch.cuda.max_memory_allocated() if device() == "cuda" else 0
 
 
-def hardware() -> str:
-    return torch.cuda.get_device_name() if _device() == "cuda" else "cpu"
+hardware = torch_parts.hardware

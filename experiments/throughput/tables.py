@@ -6,10 +6,11 @@ python -m experiments.throughput.tables
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from experiments.output import save_figure, table
 from hrl_jax.files import write_text
 
 type Record = dict[str, Any]
@@ -44,10 +45,6 @@ def _rate(value: float) -> str:
     return f"{value:,.{int(value < 100)}f}"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
-
-
 def markdown(rows: Sequence[Record]) -> str:
     parts = []
     for task, title in _TITLES.items():
@@ -65,13 +62,12 @@ def markdown(rows: Sequence[Record]) -> str:
         ]
         if cells:
             header = ["Work", "Side", "Images/s", "Ratio", "Cold (compiling), s", "Peak GB"]
-            parts.append(f"### {title}\n\n{_table(header, cells)}")
+            parts.append(f"### {title}\n\n{table(header, cells)}")
     return "\n\n".join(parts)
 
 
 def plot(rows: Sequence[Record], path: Path) -> None:
     """Ours over PyTorch's fastest setting of each line."""
-    from matplotlib import rc_context
     from matplotlib.figure import Figure
     from matplotlib.ticker import NullLocator
 
@@ -103,8 +99,7 @@ def plot(rows: Sequence[Record], path: Path) -> None:
     panels[-1].set_xticks(ticks, [f"{tick}×" for tick in ticks])
     panels[-1].xaxis.set_minor_locator(NullLocator())
     figure.legend(loc="outside upper right", ncols=3, frameon=False)
-    with rc_context({"svg.hashsalt": "throughput", "svg.fonttype": "none"}):
-        figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
+    save_figure(figure, path)
 
 
 def main() -> None:

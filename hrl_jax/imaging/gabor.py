@@ -52,7 +52,7 @@ class GaborBank:
             )[..., 0]
 
         # vmap makes the filters the output channels of a single convolution.
-        return jax.vmap(convolve, out_axes=-1)(self.kernels())
+        return jax.vmap(convolve, out_axes=-1)(jnp.asarray(self.kernels()))
 
     def __call__(self, pixels: Real[Array, "batch height width 3"]) -> Float[Array, "batch n"]:
         """The mean, then the deviation, of each response's magnitude in each cell."""

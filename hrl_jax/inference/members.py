@@ -13,6 +13,7 @@ from hrl_jax.models.kernels.windows import Images
 from hrl_jax.models.layers import Features
 from hrl_jax.models.network import Pixels, Weights, frozen_features, head_logits, pool_stages
 from hrl_jax.spil.descriptors import Descriptor
+from hrl_jax.spil.joining import join
 from hrl_jax.spil.ridge import RidgeNetwork
 
 
@@ -59,6 +60,21 @@ class ClosedForm(FineTuned):
 
 
 @dataclass(frozen=True)
+class Joined(FineTuned):
+    """A backbone whose head also sees a frozen network's and a Gabor bank's descriptors."""
+
+    extractor: str
+    pooled_stages: int
+    gabor: GaborBank | None
+
+    def finish(self, weights: Weights, pixels: Pixels, stages: tuple[Images, ...]) -> Output:
+        descriptor = Descriptor(self.extractor, self.pooled_stages, self.gabor)
+        pooled = pool_stages(self.backbone, weights, stages)
+        x = join(pooled, descriptor, weights, pixels, stages[-1].dtype)
+        return Output(head_logits(weights, x), x)
+
+
+@dataclass(frozen=True)
 class Branched(FineTuned):
     """Several fine-tunings of one backbone, which run its frozen layers once between them.
 
@@ -93,4 +109,5 @@ def rebuild(kind: str, settings: dict[str, Any]) -> FineTuned:
     if gabor := settings.get("gabor"):
         bank = GaborBank(**gabor | {"wavelengths": tuple(gabor["wavelengths"])})
         settings = settings | {"gabor": bank}
-    return {own.__name__: own for own in (FineTuned, ClosedForm, Branched)}[kind](**settings)
+    kinds = FineTuned, ClosedForm, Joined, Branched
+    return {own.__name__: own for own in kinds}[kind](**settings)

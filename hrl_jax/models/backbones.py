@@ -13,6 +13,7 @@ from hrl_jax.models.googlenet import GoogLeNet
 from hrl_jax.models.inception_v3 import InceptionV3
 from hrl_jax.models.inception_v4 import InceptionV4
 from hrl_jax.models.layers import Trunk
+from hrl_jax.models.raw_pixels import RawPixels
 from hrl_jax.models.resnet import Basic, Bottleneck, ResNet
 from hrl_jax.models.senet import SENet
 from hrl_jax.models.vgg import VGG
@@ -24,7 +25,7 @@ from hrl_jax.models.wavelet_resnet import VARIANTS, WaveletResNet
 class Backbone:
     module: Trunk
     classifier: str  # timm's name for the linear head.
-    tag: str = "tv_in1k"  # The default weights.
+    tag: str = "tv_in1k"  # The default weights; none for a backbone without any.
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     deviation: tuple[float, float, float] = (0.229, 0.224, 0.225)
     smallest_image: int = 32
@@ -37,7 +38,7 @@ class Backbone:
 
     @property
     def is_in_timm(self) -> bool:
-        return not (self.base or self.torchvision_file)
+        return bool(self.tag) and not (self.base or self.torchvision_file)
 
 
 def _inception(module: Trunk, classifier: str, smallest_image: int = 75, **more: Any) -> Backbone:
@@ -77,6 +78,7 @@ BACKBONES = {
     "convnext_base": Backbone(ConvNeXt(128, (3, 3, 27, 3)), "head.fc", "fb_in22k"),
     "vit_small_patch14_dinov2": _dinov2(384),
     "vit_base_patch14_dinov2": _dinov2(768),
+    "pixels": Backbone(RawPixels(), "head", tag=""),
 }
 BACKBONES |= {
     f"densenet121_cut{layers}": Backbone(

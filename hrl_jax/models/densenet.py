@@ -16,7 +16,8 @@ class DenseLayer(nn.Module):
 
     @nn.compact
     def __call__(self, x: Images, moments: Moments | None) -> tuple[Images, Moments | None]:
-        y = relu(BatchNorm(name="norm1")(x, partial(batch_norm_from, moments)))
+        norm = BatchNorm(name="norm1")
+        y = relu(norm(x) if moments is None else norm(x, partial(batch_norm_from, moments)))
         y = relu(Conv(4 * self.growth, 1, name="conv1")(y, BatchNorm(name="norm2")))
         y = Conv(self.growth, 3, name="conv2")(y)
         if moments is not None:

@@ -47,7 +47,7 @@ def outline(name: str) -> Outline:
 def load_weights(name: str, source: str = "", seed: int = 0) -> Weights:
     """`source` is a timm tag ("" for the backbone's default), a file, or "random"."""
     backbone = find_backbone(name)
-    if source == "random":
+    if source == "random" or not backbone.tag:
         return _random(outline(name).shapes, np.random.default_rng(seed))
     if backbone.base:
         borrowed, shapes = load_weights(backbone.base, source), outline(name).shapes
@@ -63,9 +63,9 @@ def fresh_paths(name: str) -> list[str]:
     return [path for path, shape in outline(name).shapes.items() if pretrained.get(path) != shape]
 
 
-def random_head(backbone: str, classes: int, seed: int) -> Weights:
+def random_head(backbone: str, classes: int, seed: int, more_inputs: int = 0) -> Weights:
     """Uniform within ±1/√inputs, as PyTorch starts a linear layer."""
-    width = outline(backbone).pooled_width
+    width = outline(backbone).pooled_width + more_inputs
     draws = np.random.default_rng(seed).uniform(-1, 1, (classes, width + 1)) / np.sqrt(width)
     return {HEAD_WEIGHT: np.float32(draws[:, :-1]), HEAD_BIAS: np.float32(draws[:, -1])}
 

@@ -1,5 +1,6 @@
 """The stage with gradient steps: fine-tuning the network on the 2:1 stream."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from hrl_jax.data.balancing import BalancedSampler
 from hrl_jax.data.decoding import method
 from hrl_jax.data.sampling import Sampler
 from hrl_jax.imaging.augmentation import Augmentation
-from hrl_jax.inference.members import Branched, FineTuned
+from hrl_jax.inference.members import Branched, FineTuned, Joined
 from hrl_jax.inference.model import Member, Model
 from hrl_jax.models.backbones import find_backbone
 from hrl_jax.models.network import Weights
@@ -60,7 +61,7 @@ def make_recipe(config: ConfigDict) -> Recipe:
     )
 
 
-def make_feed(config: ConfigDict, dataset: Dataset, confusing: list[str]) -> Feed:
+def make_feed(config: ConfigDict, dataset: Dataset, confusing: Sequence[str]) -> Feed:
     catalog = dataset.split.catalog
     training = catalog.splits == "train"
     resize = method(config.data.resize, config.data.remove_hair)
@@ -74,30 +75,36 @@ def make_feed(config: ConfigDict, dataset: Dataset, confusing: list[str]) -> Fee
     return Feed(examples, sampler, config.train.batch_size, config.train.accumulation, resident)
 
 
+def as_model(config: ConfigDict, dataset: Dataset, trainer: Trainer, weights: Weights) -> Model:
+    """The trainer's network with these weights, not yet calibrated."""
+    classes, recipe = dataset.split.catalog.classes, trainer.recipe
+    prior = stream_frequencies(trainer.feed, len(classes))
+    if recipe.class_correction:
+        prior = np.full(len(classes), 1 / len(classes))
+    resize = method(config.data.resize, config.data.remove_hair)
+    plain = recipe.backbone, config.data.image_size, resize
+    function = Branched(*plain, len(recipe.branches)) if recipe.branches else FineTuned(*plain)
+    if joined := recipe.joined:
+        function = Joined(*plain, joined.extractor, joined.stages, joined.gabor)
+    return Model(classes, (Member(function, weights),), tuple(prior.tolist()))
+
+
 def fine_tune(
     config: ConfigDict, dataset: Dataset, trainer: Trainer, folder: TrainingFolder
 ) -> Model:
-    """The model of the epoch that scored best on validation, not yet calibrated."""
-    classes, labels = dataset.split.catalog.classes, dataset.labels("validation")
-    prior = stream_frequencies(trainer.feed, len(classes))
-    if config.train.class_correction:
-        prior = np.full(len(classes), 1 / len(classes))
-    resize = method(config.data.resize, config.data.remove_hair)
-    function = FineTuned(config.model.name, config.data.image_size, resize)
-    if trainer.recipe.branches:
-        function = Branched(**vars(function), branches=len(trainer.recipe.branches))
-
-    def as_model(weights: Weights) -> Model:
-        return Model(classes, (Member(function, weights),), tuple(prior.tolist()))
+    """The model of the epoch that scored best on validation."""
+    labels = dataset.labels("validation")
 
     def validate(weights: Weights) -> dict[str, Any]:
         if not len(labels):
             return {}
-        logits = split_logits(as_model(weights), dataset, "validation", config.precision)
-        return _validation_columns(logits.mean(1), labels, classes, prior)
+        model = as_model(config, dataset, trainer, weights)
+        logits = split_logits(model, dataset, "validation", config.precision).mean(1)
+        return _validation_columns(logits, labels, model.classes, np.array(model.class_prior))
 
     with folder.history() as record:
-        return as_model(fit(trainer, folder.checkpoints, validate, record, folder.profile))
+        best = fit(trainer, folder.checkpoints, validate, record, folder.profile)
+    return as_model(config, dataset, trainer, best)
 
 
 def _validation_columns(

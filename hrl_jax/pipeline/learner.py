@@ -1,5 +1,6 @@
 """One config's stages, from S-PIL to a calibrated model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self, cast
 
@@ -23,6 +24,7 @@ from hrl_jax.pipeline.shallow import Extractor, Fit, closed_form_head, fit_on_tr
 from hrl_jax.pipeline.split_outputs import split_logits
 from hrl_jax.pipeline.training_folder import TrainingFolder
 from hrl_jax.scoring.calibration import fit_temperature, softmax
+from hrl_jax.spil.joining import joined_weights
 from hrl_jax.spil.ridge import RidgeOptions
 from hrl_jax.spil.selection import most_confusing, squared_errors
 from hrl_jax.training.feed import check_batch_size
@@ -56,7 +58,7 @@ class Learner:
     config: ConfigDict
     recipe: Recipe
     network: Extractor
-    spil: Extractor | None
+    spil: Extractor  # The network itself, where nothing reads descriptors.
 
     @classmethod
     def of(cls, config: ConfigDict) -> Self:
@@ -64,7 +66,8 @@ class Learner:
         if config.train.epochs:
             check_batch_size(config.train.batch_size, config.train.accumulation)
         recipe, network = make_recipe(config), Extractor.of_model(config)
-        spil = Extractor.of_spil(config, network) if config.spil.enabled else None
+        describes = config.spil.enabled or config.model.join_descriptors
+        spil = Extractor.of_spil(config, network) if describes else network
         return cls(config, recipe, network, spil)
 
     @property
@@ -73,11 +76,11 @@ class Learner:
 
     @property
     def views(self) -> list[View]:
-        return [extractor.view for extractor in (self.network, self.spil) if extractor]
+        return [self.network.view, self.spil.view]
 
     @property
     def starting_weights(self) -> list[Weights]:
-        return [extractor.weights for extractor in (self.network, self.spil) if extractor]
+        return [self.network.weights, self.spil.weights]
 
     def fit(self, dataset: Dataset, folder: TrainingFolder) -> Trained:
         if self.task or not self.config.model.max_class_size:
@@ -97,49 +100,66 @@ class Learner:
 
     def _fit_classes(self, dataset: Dataset, folder: TrainingFolder) -> Trained:
         config, confusing = self.config, []
-        if self.spil:
+        if config.spil.enabled:
             with timed(dataset.seconds, "Descriptors and S-PIL"):
-                spil = config.spil
-                options = RidgeOptions(
-                    spil.hidden, spil.class_weight_power, spil.ridge, config.seed
-                )
-                fit = fit_on_training_set(dataset, self.spil, options)
-                confusing = self._find_confusing(dataset, fit, folder)
-        if self.spil and not config.train.epochs:
-            fit = fit.as_discriminant() if config.spil.discriminant else fit
-            model = _closed_form_model(self.spil, fit, dataset.split.catalog.classes)
+                fit = self.fit_spil(dataset)
+                confusing = folder.keep_confusing(*self.confusing(dataset, fit))
+        if not config.train.epochs:
+            model = self.closed_form(dataset, fit)
         else:
-            weights = self.network.weights | self._head(dataset)
+            trainer = self.trainer(dataset, confusing)
             with timed(dataset.seconds, "Training"):
-                trainer = Trainer(self.recipe, weights, make_feed(config, dataset, confusing))
                 model = fine_tune(config, dataset, trainer, folder)
-                del trainer
+            del trainer
             if config.model.closed_form_finish and not self.recipe.branches:
                 with timed(dataset.seconds, "Closed-form finish"):
                     model = self._finished(model, dataset)
         with timed(dataset.seconds, "Prediction"):
             return self._calibrated(model.with_flips(config.test_time_augmentation), dataset)
 
-    def _find_confusing(self, dataset: Dataset, fit: Fit, folder: TrainingFolder) -> list[str]:
+    def fit_spil(self, dataset: Dataset) -> Fit:
+        spil = self.config.spil
+        options = RidgeOptions(spil.hidden, spil.class_weight_power, spil.ridge, self.config.seed)
+        return fit_on_training_set(dataset, self.spil, options)
+
+    def confusing(self, dataset: Dataset, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+        """Their ids and errors, worst first."""
         catalog = dataset.split.catalog
         errors = squared_errors(fit.ridge, fit.labels, self.config.spil.ranking)
         worst = most_confusing(errors, self.config.spil.confusing_fraction)
         say(f"S-PIL finds {len(worst):,} of {len(errors):,} training images confusing.")
-        ids = catalog.ids[catalog.splits == "train"]
-        return folder.keep_confusing(ids[worst], errors[worst].astype(float).round(6))
+        return catalog.ids[catalog.splits == "train"][worst], errors[worst].astype(float).round(6)
 
-    def _head(self, dataset: Dataset) -> Weights:
-        config = self.config
-        if not config.model.closed_form_start:
-            return random_head(config.model.name, len(dataset.split.catalog.classes), config.seed)
-        with timed(dataset.seconds, "Closed-form start"):
-            return closed_form_head(dataset, self.network, self.spil, is_balanced(config))
+    def closed_form(self, dataset: Dataset, fit: Fit) -> Model:
+        """S-PIL as the classifier."""
+        fit = fit.as_discriminant() if self.config.spil.discriminant else fit
+        descriptor, weights, view = self.spil.descriptor, self.spil.weights, self.spil.view
+        function = ClosedForm(descriptor.extractor, *view, descriptor.stages, descriptor.gabor)
+        member = Member(function, with_ridge_network(weights, fit.ridge.network))
+        prior = tuple(fit.class_prior.tolist())
+        return Model(dataset.split.catalog.classes, (member,), prior, fit.temperature())
+
+    def trainer(self, dataset: Dataset, repeated: Sequence[str]) -> Trainer:
+        """At its first step. `repeated` are the ids of the images that an epoch holds again."""
+        config, recipe, weights, joined_width = self.config, self.recipe, self.network.weights, 0
+        if config.model.join_descriptors:
+            fitted = fit_on_training_set(dataset, self.spil, RidgeOptions(hidden=0)).ridge.network
+            joined, joined_width = joined_weights(self.spil.weights, fitted), len(fitted.mean)
+            frozen, weights = [*recipe.frozen_paths, *joined], weights | joined
+            recipe = replace(recipe, frozen_paths=frozen, joined=self.spil.descriptor)
+        if config.model.closed_form_start:
+            with timed(dataset.seconds, "Closed-form start"):
+                head = closed_form_head(dataset, self.network, self.spil, is_balanced(config))
+        else:
+            classes = len(dataset.split.catalog.classes)
+            head = random_head(config.model.name, classes, config.seed, joined_width)
+        return Trainer(recipe, weights | head, make_feed(config, dataset, repeated))
 
     def _finished(self, model: Model, dataset: Dataset) -> Model:
         """Averages the trained head with the ridge solution on the trained features."""
         function, weights = cast(Member, model.members[0])
         tuned = replace(self.network, weights=weights)
-        refitted = closed_form_head(dataset, tuned, None, is_balanced(self.config))
+        refitted = closed_form_head(dataset, tuned, tuned, is_balanced(self.config))
         head = {path: (weights[path] + refitted[path]) / 2 for path in refitted}
         return replace(model, members=(Member(function, weights | head),))
 
@@ -156,10 +176,3 @@ class Learner:
 
 def is_balanced(config: ConfigDict) -> bool:
     return config.train.class_correction or config.train.balance_classes
-
-
-def _closed_form_model(spil: Extractor, fit: Fit, classes: tuple[str, ...]) -> Model:
-    descriptor = spil.descriptor
-    function = ClosedForm(descriptor.extractor, *spil.view, descriptor.stages, descriptor.gabor)
-    member = Member(function, with_ridge_network(spil.weights, fit.ridge.network))
-    return Model(classes, (member,), tuple(fit.class_prior.tolist()), fit.temperature())

@@ -46,6 +46,7 @@ def base_config() -> ConfigDict:
                 "tuned_convolutions": (),
                 "closed_form_start": False,
                 "closed_form_finish": False,
+                "join_descriptors": False,
                 "task": "",
                 "max_class_size": 0,
             },
@@ -198,20 +199,29 @@ def check_values(values: Mapping[str, Any]) -> None:
         raise UserError("augment.smallest_area cannot be above augment.largest_area.")
     extractor = values["spil.extractor"] or frozen_form(values["model.name"])
     _check_frozen_layers(values, extractor)
+    _check_joining(values)
     for key, name in (("data.image_size", values["model.name"]), ("spil.image_size", extractor)):
         smallest = find_backbone(name).smallest_image
         if (values[key] or values["data.image_size"]) < smallest:
             raise UserError(f"{key} must be at least {smallest} for {name}, not {values[key]}.")
 
 
+def _flags_that_turn_off(values: Mapping[str, Any], *keys: str) -> str:
+    return " ".join(f"--config.{key}={type(values[key])()}" for key in keys if values[key])
+
+
+def _check_joining(values: Mapping[str, Any]) -> None:
+    closed_forms = "model.closed_form_start", "model.closed_form_finish"
+    fix = _flags_that_turn_off(values, *closed_forms, "model.tuned_convolutions", "spil.image_size")
+    if values["model.join_descriptors"] and fix:
+        raise UserError(f"model.join_descriptors needs one plain head and one input. Add {fix}.")
+
+
 def _check_frozen_layers(values: Mapping[str, Any], extractor: str) -> None:
     name = values["model.name"]
     frozen = ("model.frozen_stages", "model.tuned_convolutions", "model.closed_form_start")
-    fixes = [f"--config.{key}={type(values[key])()}" for key in frozen if values.get(key)]
-    if find_backbone(name).rewired and fixes:
-        raise UserError(
-            f"{name} has new layers, so none of it is useful frozen. Add {' '.join(fixes)}."
-        )
+    if find_backbone(name).rewired and (fix := _flags_that_turn_off(values, *frozen)):
+        raise UserError(f"{name} has new layers, so none of it is useful frozen. Add {fix}.")
     if find_backbone(extractor).rewired:
         raise UserError(
             f"spil.extractor cannot be {extractor}, whose new layers are untrained. "

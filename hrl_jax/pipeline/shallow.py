@@ -82,14 +82,14 @@ def fit_on_training_set(
 
 
 def closed_form_head(
-    dataset: Dataset, model: Extractor, spil: Extractor | None, balanced: bool
+    dataset: Dataset, model: Extractor, spil: Extractor, balanced: bool
 ) -> Weights:
     """The linear ridge solution on the pooled features, scaled to logits."""
     # Where S-PIL has looked through the same network, its cached first columns are these features.
-    shared = spil is not None and spil.weights is model.weights and spil.view == model.view
+    shared = spil.weights is model.weights and spil.view == model.view
     options = RidgeOptions(hidden=0, class_weight_power=float(balanced))
     width = outline(model.descriptor.extractor).pooled_width
-    fit = fit_on_training_set(dataset, spil if spil and shared else model, options, width)
+    fit = fit_on_training_set(dataset, spil if shared else model, options, width)
     fit = fit.as_discriminant()
     mean, deviation, _, output = (np.asarray(array) for array in fit.ridge.network)
     output = output / np.float32(fit.temperature())

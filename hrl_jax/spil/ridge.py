@@ -95,7 +95,7 @@ def fit_ridge(
                 group_ids[rows].astype(np.int32),
             )
             padding = (0, _BLOCK - len(rows))
-            yield _Block(*(np.pad(p, [padding] + [(0, 0)] * (p.ndim - 1)) for p in parts))
+            yield _Block._make(np.pad(p, [padding] + [(0, 0)] * (p.ndim - 1)) for p in parts)
 
     network = _untrained(descriptors, counts.sum(), classes, options, total)
     width = len(network.output)
@@ -139,7 +139,7 @@ def _pack(groups: Int[np.ndarray, " images"]) -> list[Int[np.ndarray, " rows"]]:
         fitting = np.searchsorted(ends, start + _BLOCK, "right")
         end = ends[fitting - 1] if fitting and ends[fitting - 1] > start else start + _BLOCK
         blocks.append(order[start:end])
-        start = end
+        start = int(end)
     return blocks
 
 
@@ -163,7 +163,7 @@ def _untrained(
     uniform = np.random.default_rng(options.seed).random((inputs + 1, options.hidden), np.float32)
     projection = (2 * uniform - 1) * np.float32(math.sqrt(3 / inputs))
     output = np.zeros(((options.hidden or inputs) + 1, classes), np.float32)
-    return jax.device_put(RidgeNetwork(mean, deviation, projection, output))
+    return RidgeNetwork(*jax.device_put((mean, deviation, projection, output)))
 
 
 @jax.jit(donate_argnums=0)

@@ -17,6 +17,7 @@ from hrl_jax.imaging.augmentation import Augmentation
 from hrl_jax.models.branches import tuned_copies
 from hrl_jax.models.network import HEAD_BIAS, HEAD_WEIGHT, Weights
 from hrl_jax.models.weights import fold_norms
+from hrl_jax.spil.descriptors import Descriptor
 from hrl_jax.training.center_loss import CENTRES, CenterLoss
 from hrl_jax.training.checkpoints import Checkpoints, Position
 from hrl_jax.training.feed import Feed
@@ -42,6 +43,7 @@ class Recipe:
     center_loss: CenterLoss | None = None
     # To train several networks on one trunk: the paths that each freezes, for `frozen_paths`.
     branches: Sequence[Collection[str]] = ()
+    joined: Descriptor | None = None  # What the head sees beside the network's own features.
 
 
 class Trainer:
@@ -61,6 +63,7 @@ class Trainer:
             dtype,
             recipe.center_loss,
             len(recipe.branches),
+            recipe.joined,
         )
         prior = stream_frequencies(feed, len(weights[HEAD_BIAS]))
         frozen = max(recipe.branches, key=len, default=recipe.frozen_paths)

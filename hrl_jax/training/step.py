@@ -13,6 +13,8 @@ from hrl_jax import devices
 from hrl_jax.imaging.augmentation import Augmentation
 from hrl_jax.models.branches import SharedTrunk, as_branch, of_branch, trunk_under
 from hrl_jax.models.network import Weights, head_logits, training_features
+from hrl_jax.spil.descriptors import Descriptor
+from hrl_jax.spil.joining import join
 from hrl_jax.training.center_loss import CENTRES, CenterLoss
 from hrl_jax.training.optimizers import starting_state
 
@@ -60,6 +62,7 @@ def make_step(
     dtype: DTypeLike,
     center_loss: CenterLoss | None = None,
     branches: int = 0,
+    joined: Descriptor | None = None,
 ) -> Step:
     """The step gives up the old state's memory, and returns the new state and the mean loss."""
 
@@ -67,12 +70,15 @@ def make_step(
         features, stats = training_features(
             backbone, params, stats, constants.frozen, part.images, dtype
         )
+        pooled = features.pooled
+        if joined is not None:
+            pooled = join(pooled, joined, constants.frozen, part.images, dtype)
         # Logit adjustment (Menon et al. 2021): the plain logits then assume equal classes.
-        logits = head_logits(params, features.pooled) + constants.log_prior
+        logits = head_logits(params, pooled) + constants.log_prior
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, part.labels)
         if center_loss is not None:
             distances, stats[CENTRES] = center_loss(
-                stats[CENTRES], features.pooled, part.labels, part.shares > 0
+                stats[CENTRES], pooled, part.labels, part.shares > 0
             )
             losses += distances
         return jnp.sum(losses * part.shares), stats

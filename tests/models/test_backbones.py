@@ -80,7 +80,7 @@ def relative_error(found, expected):
     return np.linalg.norm(np.float32(found) - expected) / np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("name", [name for name, b in BACKBONES.items() if not b.base])
+@pytest.mark.parametrize("name", [name for name, b in BACKBONES.items() if b.tag and not b.base])
 def test_features_match_pytorch(torch, name):
     model, state = oracle(torch, name)
     pixels, tensor = images(torch, model, 2, SIZES.get(name, 45))

@@ -27,7 +27,7 @@ def member(name, size, resize="squash"):
     return Member(FineTuned(name, size, resize), weights)
 
 
-@pytest.mark.parametrize("name", [name for name, b in BACKBONES.items() if not b.base])
+@pytest.mark.parametrize("name", [name for name, b in BACKBONES.items() if b.tag and not b.base])
 def test_each_frozen_stage_adds_to_the_last(name):
     counts = [len(frozen_paths(name, stages)) for stages in range(5)]
     assert counts == sorted(set(counts)) and counts[-1] == len(outline(name).shapes)

@@ -189,3 +189,18 @@ def test_isic_2017_keeps_its_official_test_set_and_is_learnt(real_data, tmp_path
     tested = rows(tmp_path / "predictions/test.csv")
     assert [row["image"] for row in tested] == [row["image_id"] for row in official]
     assert run.metrics["validation"]["mean_auc"] > 0.7
+
+
+@pytest.mark.parametrize("config", ["hrl_joined", "hrl_raw_pixels"])
+def test_an_ablation_learns_and_its_saved_model_predicts_the_same(config, tmp_path):
+    changes = {"model.name": "resnet18", "model.frozen_stages": 4, "spil.hidden": 100}
+    run = hrl_jax.train("synthetic", config=config, workdir=tmp_path, overrides=SMALL | changes)
+    assert run.metrics["test"]["mean_auc"] > 0.7
+    assert (tmp_path / "confusing.csv").exists() == (config == "hrl_raw_pixels")
+    main(["predict", f"--model={tmp_path}", "--data=synthetic", f"--out={tmp_path}/all.csv"])
+    again = {row.pop("image"): row for row in rows(tmp_path / "all.csv")}
+    for row in rows(tmp_path / "predictions/test.csv"):
+        found, written = ([*map(float, own.values())] for own in (again[row.pop("image")], row))
+        assert found == pytest.approx(written, abs=1e-4)
+    embedding = hrl_jax.load(tmp_path).embed([np.zeros((64, 64, 3), np.uint8)])
+    assert embedding.shape[1] == 512 + (512 + 256) * (config == "hrl_joined")

@@ -146,7 +146,8 @@ def test_an_accelerators_step_is_bfloat16_donated_and_never_calls_the_host(weigh
     # Twenty layers, each forward and for two gradients. The image itself needs none.
     assert len(convolutions) == 59
     assert all(line.count("xbf16>") == 3 for line in convolutions)
-    assert not re.search("callback|infeed|outfeed|stablehlo.(send|recv)|barrier", program)
+    assert not re.search("callback|infeed|outfeed|stablehlo.(send|recv)", program)
+    assert program.count("optimization_barrier") == 1  # The augmentation's, and none of the CPU's.
     donated = re.findall("tf.aliasing_output|jax.buffer_donor", program)
     assert len(donated) == len(jax.tree.leaves(trainer.state))
     assert sum(part.nbytes for part in batch) < 1000

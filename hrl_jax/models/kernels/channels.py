@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from hrl_jax import devices
 from hrl_jax.models.kernels.normalisation import Channels, channel_sums
-from hrl_jax.models.kernels.windows import Images, settled
+from hrl_jax.models.kernels.windows import Images, added, settled
 
 Summary = Float[Array, "batch 1 1 channels"]
 
@@ -45,7 +45,7 @@ def _image_sums(term: Callable[..., Array], *images: Images) -> Summary:
     batch, height, width, channels = images[0].shape
     pieces = max(n for n in range(1, 9) if height * width % n == 0)
     parts = [x.reshape(batch, pieces, -1, channels) for x in images]
-    folded = sum(term(*(x[:, i].astype(jnp.float32) for x in parts)) for i in range(pieces))
+    folded = added(term(*(x[:, i].astype(jnp.float32) for x in parts)) for i in range(pieces))
     return (jnp.ones((batch, 1, height * width // pieces)) @ folded)[:, None]
 
 

@@ -15,6 +15,7 @@ from hrl_jax.models.kernels.windows import (
     Kernel,
     Padding,
     Pair,
+    added,
     interleave,
     pad,
     settled,
@@ -71,7 +72,7 @@ def _space_to_depth(padded: Images, kernel: Kernel, stride: int) -> tuple[Images
     )
 
 
-def _patches(x: Images, window: Sequence[int], stride: int, padding: Padding) -> Images:
+def _patches(x: Images, window: Sequence[int], stride: int, padding: Sequence[Pair]) -> Images:
     return jnp.concatenate(taps(pad(x, padding), window, stride), -1)
 
 
@@ -142,14 +143,17 @@ def _kernel_gradient(
     for axis in (0, 1):
         if on_dy[axis] > 1:
             x_padding[axis] = (0, 0)
-            dy_padding[axis] = tuple(on_dy[axis] - 1 - side for side in padding[axis])
+            dy_padding[axis] = (
+                on_dy[axis] - 1 - padding[axis][0],
+                on_dy[axis] - 1 - padding[axis][1],
+            )
     left = _rows(_patches(x, on_x, stride, x_padding))
     right = _rows(_patches(dy, on_dy, 1, dy_padding))
     # A long sum into a small result gives the threads nothing to share, unless it is cut up.
     pieces = math.gcd(len(left), 8) if len(left) > 8 * left.shape[1] + 8 * right.shape[1] else 1
     left, right = (side.reshape(pieces, -1, side.shape[1]) for side in (left, right))
     parts = jnp.einsum("pmi,pmo->pio", left, right) if pieces > 1 else [left[0].T @ right[0]]
-    total = sum(part.astype(jnp.float32) for part in parts).astype(kernel.dtype)
+    total = added(part.astype(jnp.float32) for part in parts).astype(kernel.dtype)
     by_shift = total.reshape(*on_x, inputs, *on_dy, outputs)[:, :, :, ::-1, ::-1]
     return by_shift.transpose(0, 3, 1, 4, 2, 5).reshape(kernel.shape)
 

@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from hrl_jax import devices
-from hrl_jax.models.kernels.windows import Images, settled
+from hrl_jax.models.kernels.windows import Images, added, settled
 
 Channels = Float[Array, " channels"]
 # The normalised batch, and its mean and unbiased variance, which carry no gradient.
@@ -25,7 +25,7 @@ def channel_sums(term: Callable[..., Array], *images: Images) -> Channels:
     # XLA's CPU reductions are scalar loops. Adding slices is not, and nor is a product with ones.
     pieces = math.gcd(len(rows[0]), 8)
     rows = [x.reshape(pieces, -1, x.shape[-1]) for x in rows]
-    folded = sum(term(*(x[i].astype(jnp.float32) for x in rows)) for i in range(pieces))
+    folded = added(term(*(x[i].astype(jnp.float32) for x in rows)) for i in range(pieces))
     return jnp.ones(len(folded)) @ folded
 
 

@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from hrl_jax import devices
-from hrl_jax.models.kernels.windows import Images, Padding, interleave, pad, settled, taps
+from hrl_jax.models.kernels.windows import Images, Padding, added, interleave, pad, settled, taps
 
 
 def max_pool(x: Images, window: int, stride: int, margin: int) -> Images:
@@ -31,7 +31,7 @@ def average_pool(x: Images, window: int) -> Images:
 def _mean_of_squares(squares: Array) -> Images:
     window = squares.shape[2]
     corners = (squares[:, :, i, :, j] for i in range(window) for j in range(window))
-    return (sum(c.astype(jnp.float32) for c in corners) / window**2).astype(squares.dtype)
+    return (added(c.astype(jnp.float32) for c in corners) / window**2).astype(squares.dtype)
 
 
 _mean_of_squares.defvjp(

@@ -63,6 +63,8 @@ def _forward(
     x = settled(x)
     rows = x.reshape(-1, x.shape[-1])
     sums = devices.total(_sums(rows, rows))
+    both: tuple
+    seen: tuple
     both, unfold, seen = jax.vjp(fold, sums, matrix, scale, bias, has_aux=True)
     folded, offset = (part.astype(x.dtype) for part in both)
     return ((rows @ folded + offset).reshape(*x.shape[:3], -1), *seen), (x, folded, unfold)

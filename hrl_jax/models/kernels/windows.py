@@ -1,6 +1,7 @@
 """Sliding windows as strided slices, which XLA's CPU backend vectorises well."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 
 import jax.numpy as jnp
 from jax import lax
@@ -19,7 +20,12 @@ def settled[T](x: T) -> T:
     return lax.optimization_barrier(x) if devices.tracing_for_cpu() else x
 
 
-def pad(x: Images, padding: Padding, value: float = 0) -> Images:
+def added(terms: Iterable[Array]) -> Array:
+    """Their sum as one elementwise loop, where a reduction over an axis would be a scalar one."""
+    return functools.reduce(jnp.add, terms)
+
+
+def pad(x: Images, padding: Sequence[Pair], value: float = 0) -> Images:
     rows, columns = padding
     return lax.pad(x, jnp.array(value, x.dtype), ((0, 0, 0), (*rows, 0), (*columns, 0), (0, 0, 0)))
 

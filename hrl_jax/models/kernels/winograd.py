@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from hrl_jax.models.kernels.windows import Images, Kernel, Padding, pad, settled
+from hrl_jax.models.kernels.windows import Images, Kernel, Padding, added, pad, settled
 
 Transformed = Float[Array, "points tiles channels"]
 
@@ -85,7 +85,7 @@ def _combine(matrix: np.ndarray, parts: Sequence[Array], axis: int = 0) -> Array
     """`matrix @ parts` along a new axis, as one vectorised loop with no copy of the parts."""
     shape = (-1, *[1] * (parts[0].ndim - axis))
     terms = zip(matrix.T, parts, strict=True)
-    return settled(sum(column.reshape(shape) * jnp.expand_dims(p, axis) for column, p in terms))
+    return settled(added(column.reshape(shape) * jnp.expand_dims(p, axis) for column, p in terms))
 
 
 def _transform_kernel(g: np.ndarray, kernel: Kernel) -> Float[Array, "points inputs outputs"]:

@@ -1,0 +1,1 @@
+"""Does HRL converge sooner than plain training?"""

@@ -1,0 +1,87 @@
+"""Does HRL converge sooner than plain training? Runs every arm whose result is not yet on disk.
+
+    python -m experiments.convergence --data=ISIC2017 --out=experiments/results/isic2017
+
+Run it once more with --seconds on an idle machine, which times each arm instead.
+"""
+
+import argparse
+import json
+import multiprocessing
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from experiments.convergence import runs
+from experiments.convergence.analysis import read_results
+from experiments.convergence.protocol import ARMS, PLAIN, Study
+from experiments.convergence.tables import markdown, plot
+from hrl_jax.data.catalog import SPLITS, Catalog
+from hrl_jax.errors import UserError
+from hrl_jax.files import fingerprint, write_json, write_text
+from hrl_jax.scoring.metrics import score
+
+
+def in_own_process[T](function: Callable[..., T], *arguments: Any) -> T:
+    """So that JAX and PyTorch never share threads or an accelerator's memory."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def fix_study(arguments: argparse.Namespace, catalog: Catalog) -> Study:
+    """Written before the first run, and the same for every later one in that folder."""
+    if missing := set(SPLITS) - set(catalog.splits):
+        raise UserError(f"{arguments.data} has no {missing.pop()} images, which the study needs.")
+    classes = catalog.classes
+    known = score(catalog.labels, np.eye(len(classes))[catalog.labels], classes)
+    is_isic2017 = len(classes) == 3 and "isic2017_mean_auc" in known
+    study = Study(
+        *(arguments.model, arguments.weights, arguments.size, arguments.epochs),
+        score="isic2017_mean_auc" if is_isic2017 else "balanced_accuracy",
+        split=fingerprint(*(c.tolist() for c in (catalog.ids, catalog.labels, catalog.splits))),
+    )
+    path = arguments.out / "study.json"
+    if not path.exists():
+        write_json(path, asdict(study))
+    before = json.loads(path.read_bytes())
+    if changed := [key for key, value in asdict(study).items() if before[key] != value]:
+        raise UserError(f"{path} was made with another {changed[0]}. Give a new --out.")
+    return study
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", required=True, help="any source that hrl train takes")
+    parser.add_argument("--out", required=True, type=Path, help="the folder for the results")
+    parser.add_argument("--model", default="resnet18")
+    parser.add_argument("--weights", default="", help="as model.weights")
+    parser.add_argument("--size", type=int, default=128)
+    parser.add_argument("--epochs", type=int, default=20)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
+    parser.add_argument("--seconds", action="store_true", help="time two epochs of each arm")
+    arguments = parser.parse_args()
+    catalog = in_own_process(runs.split_catalog, arguments.data)
+    study, folder = fix_study(arguments, catalog), arguments.out
+    measure = runs.seconds if arguments.seconds else runs.curves
+    for seed in arguments.seeds:
+        for name in dict.fromkeys([PLAIN, *arguments.arms]):
+            path = folder / f"{name}-{'seconds' if arguments.seconds else seed}.json"
+            if not path.exists():
+                write_json(path, in_own_process(measure, study, ARMS[name], seed, catalog))
+    if PLAIN in (results := read_results(folder)):
+        plot(results, folder / "curves.svg")
+        write_text(folder / "tables.md", markdown(results))
+        print(markdown(results))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except UserError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,53 @@
+"""An arm on this package's own S-PIL and trainer."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from experiments.convergence.protocol import Arm, Epoch, Study, control
+from hrl_jax import devices, load_config
+from hrl_jax.data.catalog import Catalog
+from hrl_jax.data.splits import Split
+from hrl_jax.data.store import open_stores
+from hrl_jax.inference.model import Model
+from hrl_jax.pipeline.dataset import Dataset
+from hrl_jax.pipeline.deep import as_model
+from hrl_jax.pipeline.learner import Learner
+from hrl_jax.pipeline.split_outputs import split_logits
+from hrl_jax.spil.links import Links
+
+
+def epochs(study: Study, arm: Arm, seed: int, catalog: Catalog) -> Iterator[Epoch]:
+    devices.prepare()
+    changes = {"model.name": study.model, "model.weights": study.weights, "seed": seed}
+    config = load_config(arm.config, changes | {"data.image_size": study.size})
+    learner = Learner.of(config)
+    views = list(dict.fromkeys(learner.views))
+    stores = dict(zip(views, open_stores(catalog.files, views), strict=True))
+    split = Split(catalog, np.arange(len(catalog)))
+    dataset = Dataset(catalog, stores, Links.of([], ""), {}, (), split)
+
+    def logits(model: Model, split: str) -> np.ndarray:
+        return split_logits(model, dataset, split, config.precision)[:, 0] / model.temperature
+
+    training, repeated = catalog.take(np.flatnonzero(catalog.splits == "train")), []
+    if config.spil.enabled:
+        fit = learner.fit_spil(dataset)
+        if not config.train.epochs:
+            yield Epoch(len(training), partial(logits, learner.closed_form(dataset, fit)))
+            return
+        rows = np.flatnonzero(np.isin(training.ids, learner.confusing(dataset, fit)[0]))
+        if arm.repeats != "confusing":
+            rows = control(arm.repeats, rows, training.labels, seed)
+        repeated = training.ids[rows].tolist()
+    trainer = learner.trainer(dataset, repeated)
+    for epoch in range(1, study.epochs + 1):
+        for loss in devices.run_ahead(trainer.losses(epoch)):
+            float(loss)
+        model = as_model(config, dataset, trainer, trainer.frozen | trainer.tuned_weights())
+        yield Epoch(len(trainer.feed.sampler), partial(logits, model))
+
+
+def hardware() -> str:
+    return f"{devices.describe_devices()['kind']}, {np.dtype(devices.compute_dtype()).name}"

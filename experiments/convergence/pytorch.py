@@ -1,0 +1,89 @@
+"""Plain fine-tuning with timm. It shares only the split, the starting weights and the scorer."""
+
+import io
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from PIL import Image, ImageOps
+from torch.nn import functional
+
+from experiments import torch_parts
+from experiments.convergence.protocol import Arm, Epoch, Study
+from hrl_jax.data.catalog import Catalog, ImageFile
+from hrl_jax.models.backbones import find_backbone
+from hrl_jax.models.weights import load_weights, random_head, to_timm
+
+_BATCH = 32
+
+
+class Network:
+    """The HRL paper's optimizer: SGD at 0.001 with momentum 0.9."""
+
+    def __init__(self, study: Study, classes: int, seed: int, bfloat16: bool) -> None:
+        self.device, self.bfloat16 = torch_parts.prepare(), bfloat16
+        backbone = find_backbone(study.model)
+        model = timm.create_model(study.model, num_classes=classes)
+        head = {
+            path.replace("head", backbone.classifier): weight
+            for path, weight in random_head(study.model, classes, seed).items()
+        }
+        start = to_timm(load_weights(study.model, study.weights, seed) | head)
+        state = {name: torch.tensor(weight) for name, weight in start.items()}
+        model.load_state_dict(state)
+        self.model = model.to(self.device, memory_format=torch.channels_last)
+        self.optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9, fused=True)
+        self.mean, self.deviation = (
+            255 * torch.tensor(values, device=self.device)
+            for values in (backbone.mean, backbone.deviation)
+        )
+
+    def _logits(self, images: Any) -> Any:
+        x = ((images - self.mean) / self.deviation).permute(0, 3, 1, 2)
+        with torch.autocast(self.device, torch.bfloat16, enabled=self.bfloat16):
+            return self.model(x).float()
+
+    def step(self, images: Any, labels: Any) -> Any:
+        self.model.train()
+        self.optimizer.zero_grad()
+        loss = functional.cross_entropy(self._logits(images), labels)
+        loss.backward()
+        self.optimizer.step()
+        return loss.detach()
+
+    @torch.no_grad()
+    def predict(self, images: Any) -> np.ndarray:
+        self.model.eval()
+        return torch.cat([self._logits(batch) for batch in images.split(_BATCH)]).cpu().numpy()
+
+
+def _decode(file: ImageFile, size: int) -> np.ndarray:
+    with Image.open(io.BytesIO(file.read_bytes())) as image:
+        image.draft("RGB", (size, size))
+        upright = ImageOps.exif_transpose(image).convert("RGB")
+        return np.asarray(upright.resize((size, size), Image.Resampling.BICUBIC))
+
+
+def epochs(study: Study, _: Arm, seed: int, catalog: Catalog) -> Iterator[Epoch]:
+    network = Network(study, len(catalog.classes), seed, torch_parts.has_bfloat16())
+    with ThreadPoolExecutor() as pool:
+        decoded = np.stack(list(pool.map(lambda file: _decode(file, study.size), catalog.files)))
+    images = {
+        split: torch.as_tensor(decoded[catalog.splits == split]).to(network.device)
+        for split in set(catalog.splits)
+    }
+    labels = torch.as_tensor(catalog.labels[catalog.splits == "train"]).long().to(network.device)
+    colours = torch_parts.colour_matrices()
+    torch.manual_seed(seed)
+    for _epoch in range(study.epochs):
+        for rows in torch.randperm(len(labels), device=network.device).split(_BATCH):
+            loss = network.step(torch_parts.augment(images["train"][rows], *colours), labels[rows])
+        loss.item()  # Waits for the device.
+        yield Epoch(len(labels), lambda split: network.predict(images[split]))
+
+
+def hardware() -> str:
+    return f"{torch_parts.hardware()}, {'bfloat16' if torch_parts.has_bfloat16() else 'float32'}"
