@@ -12,7 +12,7 @@ from typing import Any
 
 from experiments.throughput.work import Job
 
-_WINDOW_SECONDS = 0.8
+_WINDOW_SECONDS = {"cpu": 1.5, "accelerator": 0.8}
 
 
 class _Loaded:
@@ -40,11 +40,12 @@ class _Loaded:
         images = self.job.images if self.job.task == "spil" else self.job.batch
         if self.side.hardware() != "cpu" and self.job.task != "spil":
             self.lines[self.job.lines[0]](2)  # Takes back the memory that `rest` gave up.
+        window = _WINDOW_SECONDS["cpu" if self.side.hardware() == "cpu" else "accelerator"]
         for name in self.job.lines:
             while True:
-                steps = math.ceil(_WINDOW_SECONDS / self.pace[name])
+                steps = math.ceil(window / self.pace[name])
                 self.pace[name] = self.lines[name](steps)
-                if steps * self.pace[name] > _WINDOW_SECONDS / 2:
+                if steps * self.pace[name] > window / 2:
                     break
         self.side.rest()
         return {name: images / pace for name, pace in self.pace.items()}
