@@ -23,13 +23,14 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
+from hrl_jax.cache import cache_folder
 from hrl_jax.data.catalog import Catalog
 from hrl_jax.data.groups import join
 from hrl_jax.data.sources import ReadOptions, read_catalog
 from hrl_jax.data.splits import assign_splits
 from hrl_jax.data.store import ImageStore, open_store
 from hrl_jax.data.tables import read_table
-from hrl_jax.files import cache_folder, write_json
+from hrl_jax.files import write_json
 from hrl_jax.models.weights import load_weights
 from hrl_jax.pipeline.dataset import load_dataset
 from hrl_jax.spil import duplicates

@@ -5,7 +5,6 @@ import importlib.util
 import itertools
 import os
 import platform
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,8 +18,8 @@ from jax.experimental import multihost_utils
 from jax.typing import DTypeLike
 
 from hrl_jax.allocator import reuse_freed_memory
+from hrl_jax.cache import cache_folder
 from hrl_jax.errors import UserError, suggest
-from hrl_jax.files import cache_folder
 
 AXIS = "devices"
 LEAD = 4  # How many calls the host launches ahead of an accelerator.
@@ -179,14 +178,13 @@ def run_ahead[T](launched: Iterable[T]) -> Iterator[T]:
     yield from waiting
 
 
-def until[T](steps: Iterator[T], seconds: float) -> Iterator[T]:
-    """Takes at least one step, and stops once the time is up: at the same step on every host."""
-    deadline = time.monotonic() + seconds
+def until[T](steps: Iterator[T], is_due: Callable[[], bool]) -> Iterator[T]:
+    """Takes at least one step, and stops when any host is due to: at the same step on all."""
     # Hosts must wait for each other to agree, so they ask only now and then.
     interval = 1 if jax.process_count() == 1 or jax.default_backend() == "cpu" else 100
     for count, step in enumerate(steps, 1):
         yield step
-        if count % interval == 0 and as_on_first_host(time.monotonic() > deadline):
+        if count % interval == 0 and on_any_host(is_due()):
             return
 
 
@@ -284,9 +282,9 @@ def gather_rows(own: np.ndarray, rows: np.ndarray, length: int) -> np.ndarray:
     return sum_over_hosts(whole) if length else whole
 
 
-def as_on_first_host(values: Any) -> Any:
+def on_any_host(condition: bool) -> bool:
     """For decisions that all hosts must share, such as one that follows from a clock."""
-    return values if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(values)
+    return bool(sum_over_hosts(np.int32(condition)))
 
 
 def wait_for_hosts(place: str) -> None:

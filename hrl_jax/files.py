@@ -1,24 +1,13 @@
-"""The shared cache's place, content keys, and writes that are whole or absent."""
+"""Content keys, and writes that are whole or absent."""
 
 import hashlib
 import json
-import os
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-
-import platformdirs
-
-
-def cache_folder(kind: str) -> Path:
-    """The folder for one kind of cached work. `HRL_CACHE` moves all of them."""
-    root = os.environ.get("HRL_CACHE") or platformdirs.user_cache_dir("hrl-jax")
-    folder = Path(root).expanduser() / kind
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 def fingerprint(*parts: Any) -> str:

@@ -19,3 +19,12 @@ def real_data():
     if not folder:
         pytest.skip("needs the real data sets: set HRL_TEST_DATA to their folder")
     return Path(folder)
+
+
+@pytest.fixture
+def gpu_forms(monkeypatch):
+    """Traces what a GPU would run, on any hardware."""
+    from hrl_jax import devices
+
+    monkeypatch.setattr(devices, "tracing_for_cpu", lambda: False)
+    monkeypatch.setattr(devices, "tracing_for_gpu", lambda: not devices._portable.value)

@@ -26,7 +26,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from experiments.throughput.plan import SHAPES, comparisons
+from experiments.throughput.plan import SHAPES, comparisons, has_bfloat16
 from experiments.throughput.tables import Record, markdown
 from experiments.throughput.work import Job, jpegs
 from experiments.throughput.worker import Worker
@@ -89,13 +89,17 @@ def main() -> None:
     arguments = parser.parse_args()
     on_gpu = bool(shutil.which("nvidia-smi"))
     name = arguments.shapes or ("gpu" if on_gpu else "cpu")
-    out = arguments.out or Path(__file__).parents[1] / "results" / f"throughput-{name}.json"
-    rows = json.loads(out.read_bytes())["rows"] if out.exists() else []
+    title = name if on_gpu else f"{name}-{'bfloat16' if has_bfloat16() else 'float32'}"
+    out = arguments.out or Path(__file__).parents[1] / "results" / f"throughput-{title}.json"
+    earlier = json.loads(out.read_bytes()) if out.exists() else {**machine(), "rows": []}
+    rows = earlier.pop("rows")
+    if earlier != machine():
+        sys.exit(f"error: {out} is from other hardware or versions. Delete it, or give --out.")
     done = {describe(row) for row in rows}
     missing = [
         comparison
         for comparison in comparisons(name, on_gpu)[: 3 if arguments.quick else None]
-        if re.search(arguments.only, title := describe(asdict(comparison[0]))) and title not in done
+        if re.search(arguments.only, work := describe(asdict(comparison[0]))) and work not in done
     ]
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,5 +1,6 @@
 """Picks the command, parses its flags, and turns bad input into one line and an exit code."""
 
+import errno
 import importlib
 import io
 import sys
@@ -19,8 +20,13 @@ COMMANDS = {
     "compare": "Tell whether runs differ by more than noise",
     "export": "Write a model for use without this package",
     "prepare": "Write a data set in TFDS's format",
+    "cache": "Show or clear the cache",
 }
 _HELP_FLAGS = {"--help", "-h", "--helpfull", "--helpshort"}
+_DISK_FULL = (
+    "the disk is full. Free some space where the output goes or where the cache is, which "
+    "`hrl cache` shows, and run the same command again."
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -31,6 +37,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except BrokenPipeError:
         sys.exit(1)
     except (UserError, flags.Error, OSError) as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            sys.exit(f"error: {_DISK_FULL}")
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

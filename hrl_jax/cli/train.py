@@ -21,9 +21,8 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "config",
         None,
-        "default, closed_form, hrl, hrl_isic2017, hrl_isic2018, baseline, densenet_ensemble, "
-        "densenet_baseline, wavelet, taxonomy, araguaia, or a config file. --config.KEY=VALUE "
-        "changes a key.",
+        "A name such as default, closed_form, hrl, baseline, densenet_ensemble, wavelet, taxonomy "
+        "or araguaia, or a config file. --config.KEY=VALUE changes a key.",
         flag_values=values,
     )
     flags.DEFINE_string(

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from hrl_jax.cache import cache_folder
 from hrl_jax.console import progress, say
 from hrl_jax.data.layouts import LAYOUTS
 from hrl_jax.errors import UserError
-from hrl_jax.files import cache_folder
 
 _HOST = "https://isic-archive.s3.amazonaws.com/challenges"
 _TRAINING_2018 = (

@@ -13,10 +13,11 @@ from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
+from hrl_jax.cache import cache_folder, mark_used
 from hrl_jax.data.catalog import ImageFile
 from hrl_jax.data.store import stamp
 from hrl_jax.errors import UserError
-from hrl_jax.files import atomic, cache_folder, fingerprint
+from hrl_jax.files import atomic, fingerprint
 
 # HEIC cannot be decoded. It is listed so that phone photographs are named, not passed over.
 IMAGE_SUFFIXES = (
@@ -207,4 +208,5 @@ def _on_disk(file: ImageFile) -> Path:
                 shutil.copyfileobj(file.archive.open(file.info), copy)
         except _ZIP_FAULTS as error:
             raise UserError(f"{file} is damaged ({error}). Download it again.") from None
+    mark_used(path)
     return path

@@ -18,12 +18,13 @@ from filelock import FileLock
 from jaxtyping import Int, Shaped, UInt8
 from PIL import ExifTags
 
+from hrl_jax.cache import cache_folder, cached_arrays, mark_used, trim
 from hrl_jax.console import progress
 from hrl_jax.data import decoding
 from hrl_jax.data.catalog import ImageFile
 from hrl_jax.data.decoding import UnreadableImage, View
 from hrl_jax.errors import UserError
-from hrl_jax.files import atomic, cache_folder, fingerprint
+from hrl_jax.files import atomic, fingerprint
 
 _EARLIER_STORES_SEARCHED = 4
 
@@ -64,19 +65,17 @@ def open_stores(files: Sequence[ImageFile] | np.ndarray, views: Sequence[View]) 
         raise UserError("there are no images to decode.")
     manifest = cache_folder("images") / f"{fingerprint([stamp(file) for file in files])}.npz"
     with FileLock(manifest.with_suffix(".lock")):
-        missing = list(dict.fromkeys(views))
-        if manifest.exists():
-            facts = _read_manifest(manifest)
+        missing, facts = list(dict.fromkeys(views)), cached_arrays(manifest)
+        if facts is not None:
             missing = [view for view in missing if not _is_whole(view, facts["digests"])]
-        if missing or not manifest.exists():
+        if missing or facts is None:
             facts = _fill(files, missing)
             with atomic(manifest) as scratch:
                 np.savez(scratch, **facts)
     paths = [_pixel_file(view, facts["digests"]) for view in views]
-    return [
-        ImageStore(path.stem, _map(path, view), **facts)
-        for path, view in zip(paths, views, strict=True)
-    ]
+    pixels = list(map(_map, paths, views))
+    trim()
+    return [ImageStore(path.stem, own, **facts) for path, own in zip(paths, pixels, strict=True)]
 
 
 def stamp(file: Any) -> str:
@@ -88,11 +87,6 @@ def stamp(file: Any) -> str:
     except OSError:
         return uuid.uuid4().hex  # Decoding will name it, together with the other bad files.
     return f"{file} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-
-
-def _read_manifest(path: Path) -> dict[str, Any]:
-    with np.load(path) as arrays:
-        return dict(arrays)
 
 
 def _view_folder(view: View) -> Path:
@@ -110,6 +104,7 @@ def _is_whole(view: View, digests: np.ndarray) -> bool:
 
 
 def _map(path: Path, view: View) -> np.ndarray:
+    mark_used(path)
     return np.memmap(path, np.uint8, "r").reshape(-1, view[0], view[0], 3)
 
 
@@ -121,8 +116,9 @@ class _EarlierPixels:
         self._places: dict[str, tuple[Path, int]] = {}
         indexes = sorted(_view_folder(view).glob("[!.]*.npy"), key=os.path.getmtime)
         for index in indexes[-_EARLIER_STORES_SEARCHED:]:
-            digests, path = np.load(index), index.with_suffix(".rgb")
-            if _is_whole(view, digests):
+            digests, path = cached_arrays(index), index.with_suffix(".rgb")
+            if digests is not None and _is_whole(view, digests):
+                mark_used(path)
                 self._places |= {digest: (path, row) for row, digest in enumerate(digests.tolist())}
 
     def get(self, digest: str) -> bytes | None:

@@ -6,8 +6,9 @@ import numpy as np
 from filelock import FileLock
 from PIL import Image
 
+from hrl_jax.cache import cache_folder
 from hrl_jax.data.tables import write_table
-from hrl_jax.files import atomic, cache_folder
+from hrl_jax.files import atomic
 
 LAYOUT = "synthetic lesions (drawn by a program: scores on them say nothing about real skin)"
 

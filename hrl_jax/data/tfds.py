@@ -14,6 +14,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from hrl_jax.cache import cache_folder
 from hrl_jax.console import progress, say
 from hrl_jax.data.discovery import NoSuchColumn
 from hrl_jax.data.entries import Part, split_mentioned
@@ -22,7 +23,7 @@ from hrl_jax.data.options import ReadOptions
 from hrl_jax.data.store import stamp
 from hrl_jax.data.tables import Table
 from hrl_jax.errors import UserError, suggest
-from hrl_jax.files import cache_folder, fingerprint, write_text
+from hrl_jax.files import fingerprint, write_text
 
 ORIGIN = "Written by hrl prepare from: "  # Starts the description.
 _INFO = "dataset_info.json"

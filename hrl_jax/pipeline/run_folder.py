@@ -21,6 +21,7 @@ from hrl_jax.errors import UserError, some
 from hrl_jax.files import fingerprint, write_json
 from hrl_jax.pipeline.config import flatten
 from hrl_jax.pipeline.finished import FinishedRun
+from hrl_jax.pipeline.settings import base_config
 
 FORMAT = 1
 
@@ -103,17 +104,17 @@ class RunFolder:
         return record
 
     def _check_recipe(self, earlier: Mapping[str, Any]) -> set[str]:
-        old, new = flatten(earlier["config"]), flatten(self._record["config"])
-        changed = {key for key in new if old.get(key) != new[key]}
+        # A key that is newer than the run has, in the base config, the value that changes nothing.
+        old = flatten(json.loads(base_config().to_json())) | flatten(earlier["config"])
+        new = flatten(self._record["config"])
+        changed = {key for key in new if old[key] != new[key]}
         # The weights themselves are compared, wherever they now lie.
         free = _FREE_KEYS | {"train.patience"}
         if earlier["weights"] == self._record["weights"]:
             free |= {"model.weights", "spil.weights"}
         if self._is_open_ended and old["train.epochs"] and new["train.epochs"]:
             free |= {"train.epochs"}
-        differences = [
-            f"{key} was {old.get(key)!r}, is {new[key]!r}" for key in sorted(changed - free)
-        ]
+        differences = [f"{key} was {old[key]!r}, is {new[key]!r}" for key in sorted(changed - free)]
         if not differences and earlier["weights"] != self._record["weights"]:
             differences = ["the starting weights have changed"]
         if differences:

@@ -9,9 +9,10 @@ import numpy as np
 from jaxtyping import Array, Float, Int, UInt8
 
 from hrl_jax import devices
+from hrl_jax.cache import cache_folder, cached_arrays
 from hrl_jax.console import progress
 from hrl_jax.data.store import ImageStore
-from hrl_jax.files import atomic, cache_folder, fingerprint
+from hrl_jax.files import atomic, fingerprint
 from hrl_jax.imaging.gabor import GaborBank
 from hrl_jax.models.kernels.pooling import spatial_mean
 from hrl_jax.models.layers import Features
@@ -63,7 +64,7 @@ def describe(
     arithmetic = jnp.dtype(devices.compute_dtype(descriptor.precision)).name, jax.default_backend()
     key = fingerprint(_VERSION, asdict(descriptor), arithmetic, content)
     path = cache_folder("descriptors") / f"{key}.npy"
-    if not path.exists():
+    if cached_arrays(path) is None:
         with (
             atomic(path) as scratch,
             scratch.open("wb") as file,

@@ -11,10 +11,11 @@ from filelock import FileLock
 from jaxtyping import UInt8
 from PIL import Image
 
+from hrl_jax.cache import cache_folder, cached_arrays
 from hrl_jax.console import progress
 from hrl_jax.data import decoding
 from hrl_jax.data.store import ImageStore
-from hrl_jax.files import atomic, cache_folder, fingerprint
+from hrl_jax.files import atomic, fingerprint
 from hrl_jax.imaging.alignment import align, correlate
 from hrl_jax.imaging.keypoints import Keypoints, find_keypoints
 from hrl_jax.spil.links import COPY, IDENTICAL, SAME_SKIN, Links, limit_chains, link_sittings
@@ -44,12 +45,11 @@ def find_links(store: ImageStore) -> Links:
     key = fingerprint(digests.tolist(), VIEW, decoding.VERSION, _VERSION)
     path = cache_folder("links") / f"{key}.npz"
     with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            found = search(store, firsts)
+        if (columns := cached_arrays(path)) is None:
+            columns = search(store, firsts).columns()
             with atomic(path) as scratch:
-                np.savez(scratch, **found.columns())
-    with np.load(path) as columns:
-        seen = Links(**columns)
+                np.savez(scratch, **columns)
+    seen = Links(**columns)
     sittings = link_sittings(store.camera[firsts], store.captured[firsts])
     kept = limit_chains(seen + sittings, len(firsts)).renumbered(firsts)
     repeats = np.flatnonzero(firsts[distinct] != np.arange(len(store)))

@@ -14,6 +14,7 @@ from hrl_jax import devices
 from hrl_jax.console import progress, say
 from hrl_jax.errors import UserError
 from hrl_jax.imaging.augmentation import Augmentation
+from hrl_jax.interrupts import deferred_interrupts
 from hrl_jax.models.branches import tuned_copies
 from hrl_jax.models.network import HEAD_BIAS, HEAD_WEIGHT, Weights
 from hrl_jax.models.weights import fold_norms
@@ -27,6 +28,7 @@ from hrl_jax.training.step import Constants, make_step, start_state
 type Row = dict[str, Any]
 
 _PROFILED_STEPS = range(2, 7)  # After compilation, and few enough for XProf to open.
+_STOPPING = "Saving a checkpoint, then stopping. The same command goes on from there."
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,7 @@ def fit(
     `validate` gives an epoch's validation columns, and `record` is handed the history so far.
     """
     recipe = trainer.recipe
-    with Checkpoints(folder) as checkpoints:
+    with deferred_interrupts(_STOPPING) as is_interrupted, Checkpoints(folder) as checkpoints:
         start: dict[str, Any] = {"state": trainer.state, "best": trainer.tuned_weights()}
         restored, position = checkpoints.restore(start)
         trainer.state, best = restored["state"], restored["best"]
@@ -125,9 +127,11 @@ def fit(
             if not all(np.isfinite(w).all() for w in trainer.tuned_weights().values()):
                 raise _diverged(position)
             checkpoints.save({"state": trainer.state, "best": best}, position)
+            if devices.on_any_host(is_interrupted()):
+                raise KeyboardInterrupt
 
         while not _is_finished(recipe, position):
-            row = _train_epoch(trainer, position, save, profile)
+            row = _train_epoch(trainer, position, save, is_interrupted, profile)
             profile = None
             weights = trainer.tuned_weights()
             try:
@@ -147,19 +151,26 @@ def fit(
 
 
 def _train_epoch(
-    trainer: Trainer, position: Position, save: Callable[[], None], profile: Path | None
+    trainer: Trainer,
+    position: Position,
+    save: Callable[[], None],
+    is_interrupted: Callable[[], bool],
+    profile: Path | None,
 ) -> Row:
     epoch, feed = len(position.history) + 1, trainer.feed
     images, batch_size = len(feed.sampler), feed.batch_size
     losses = trainer.losses(epoch, position.steps)
     if profile is not None:
         losses = devices.profiled(losses, _PROFILED_STEPS, profile)
+
+    def is_due() -> bool:
+        return is_interrupted() or time.monotonic() - started > trainer.recipe.checkpoint_seconds
+
     task = f"Epoch {epoch}/{trainer.recipe.epochs}"
     with progress(task, images, done=min(images, position.steps * batch_size)) as advance:
         while True:
             started = time.monotonic()
-            stint = devices.until(losses, trainer.recipe.checkpoint_seconds)
-            for loss in devices.run_ahead(stint):
+            for loss in devices.run_ahead(devices.until(losses, is_due)):
                 counted = min(batch_size, images - position.steps * batch_size)
                 position.loss += float(loss) * counted
                 if not math.isfinite(position.loss):

@@ -1,4 +1,4 @@
-"""Each fast CPU form against the plain operation, in values and gradients."""
+"""Each fast form against the plain operation, in values and gradients."""
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from hrl_jax.models.kernels.pooling import average_pool, max_pool
 from hrl_jax.models.kernels.shared_moments import batch_norm_from, channel_moments
 from hrl_jax.models.kernels.widening import widen_and_norm
 from hrl_jax.models.kernels.winograd import winograd
+from hrl_jax.models.resnet import Bottleneck, ResNet
 
 
 def assert_same(ours, reference, arguments, tolerance=1e-4):
@@ -130,3 +131,22 @@ def test_batch_norms_shortcuts_equal_its_definition_over_two_devices(form):
     found = [*(np.concatenate(a) for a in split), *(a[0] for a in shared)]
     for a, b in zip(found, jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(a, b, atol=1e-4 * np.abs(b).max())
+
+
+def test_a_gpus_stem_pooling_and_widening_equal_the_plain_network(gpu_forms):
+    network, x = ResNet(Bottleneck, (1,)), normal(4, 70, 66, 3)
+    shapes = jax.eval_shape(network.init, {}, x)
+    variables = jax.tree.map(lambda leaf: normal(*leaf.shape), shapes)
+
+    def pooled(params):
+        return network.apply(variables | {"params": params}, x, mutable=True)[0].pooled
+
+    def plain(params):
+        with devices.portable():
+            return pooled(params)
+
+    assert "reduce_window" in str(jax.make_jaxpr(plain)(variables["params"]))
+    assert "reduce_window" not in str(jax.make_jaxpr(pooled)(variables["params"]))
+    leaves, tree = jax.tree.flatten(variables["params"])
+    ours, reference = (lambda *each, f=f: f(tree.unflatten(each)) for f in (pooled, plain))
+    assert_same(ours, reference, leaves, 5e-3)

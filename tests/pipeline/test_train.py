@@ -14,6 +14,7 @@ from filelock import FileLock
 from PIL import Image
 
 import hrl_jax
+from hrl_jax import cache
 from hrl_jax.cli.main import main
 
 SMALL = {"data.image_size": 64, "train.epochs": 2, "model.frozen_stages": 3}
@@ -125,6 +126,22 @@ def test_closed_form_classifies_a_folder_a_class_and_notices_other_data(folders,
     shutil.copy(folders / "red/1.png", folders / "red/0.png")
     with pytest.raises(hrl_jax.UserError, match=r"other data: another content for red/0\.png"):
         train()
+
+
+def test_a_damaged_cache_is_computed_again(folders, tmp_path, monkeypatch):
+    monkeypatch.setenv("HRL_CACHE", str(tmp_path / "cache"))
+
+    def predictions(name):
+        changes = {"data.image_size": 32}
+        hrl_jax.train(folders, config="closed_form", workdir=tmp_path / name, overrides=changes)
+        return (tmp_path / name / "predictions/test.csv").read_bytes()
+
+    expected = predictions("first")
+    files = list(cache.entries("images", "links", "descriptors"))
+    assert {path.suffix for path in files} == {".rgb", ".npy", ".npz"}
+    for path in files:
+        path.write_bytes(path.read_bytes()[:-40])
+    assert predictions("second") == expected
 
 
 def test_a_folder_in_use_or_with_someone_elses_files_is_refused(tmp_path):

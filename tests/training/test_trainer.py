@@ -1,5 +1,7 @@
 import itertools
 import re
+import signal
+from contextlib import nullcontext
 from dataclasses import replace
 
 import jax
@@ -118,6 +120,30 @@ def test_a_run_broken_inside_an_epoch_ends_like_an_unbroken_one(weights, tmp_pat
     jax.tree.map(np.testing.assert_array_equal, found, expected)
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_takes_effect_once_the_step_is_saved(weights, tmp_path, number):
+    trainer = Trainer(recipe(), weights, FEED)
+    start = {"state": trainer.state, "best": trainer.tuned_weights()}
+    step, count, saved_when_handled = trainer.step, itertools.count(1), []
+
+    def signalled(*arguments):
+        if next(count) == 5:
+            signal.raise_signal(number)
+        return step(*arguments)
+
+    def handler(*_):
+        with Checkpoints(tmp_path) as checkpoints:
+            saved_when_handled.append(checkpoints.restore(start)[1])
+
+    trainer.step, earlier = signalled, signal.signal(number, handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            fit(trainer, tmp_path, lambda _: {}, lambda _: None)
+    finally:
+        signal.signal(number, earlier)
+    assert [(len(at.history), at.steps) for at in saved_when_handled] == [(1, 2)]
+
+
 def test_a_loss_that_is_not_finite_stops_and_keeps_the_last_good_checkpoint(weights, tmp_path):
     trainer = Trainer(recipe(), weights, FEED)
 
@@ -134,10 +160,12 @@ def test_a_loss_that_is_not_finite_stops_and_keeps_the_last_good_checkpoint(weig
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_an_accelerators_step_is_bfloat16_donated_and_never_calls_the_host(weights, platform):
+def test_an_accelerators_step_is_bfloat16_donated_and_never_calls_the_host(
+    weights, gpu_forms, platform
+):
     feed = replace(FEED, resident=True)
     full = recipe(0, precision="bfloat16", augmentation=Augmentation(0.5, rotation=90, hue=0.1))
-    with devices.portable():
+    with devices.portable() if platform == "tpu" else nullcontext():
         trainer = Trainer(full, weights, feed)
         batch = next(iter(feed.batches(1)))
         traced = trainer.step.trace(trainer.state, trainer.constants, batch)
@@ -147,7 +175,8 @@ def test_an_accelerators_step_is_bfloat16_donated_and_never_calls_the_host(weigh
     assert len(convolutions) == 59
     assert all(line.count("xbf16>") == 3 for line in convolutions)
     assert not re.search("callback|infeed|outfeed|stablehlo.(send|recv)", program)
-    assert program.count("optimization_barrier") == 1  # The augmentation's, and none of the CPU's.
+    # The augmentation's, and on a GPU the pooling's, but none of the CPU's.
+    assert program.count("optimization_barrier") == 1 + (platform == "cuda")
     donated = re.findall("tf.aliasing_output|jax.buffer_donor", program)
     assert len(donated) == len(jax.tree.leaves(trainer.state))
     assert sum(part.nbytes for part in batch) < 1000
