@@ -30,6 +30,8 @@ class Checkpoints:
         self._folder = folder
         self._checkpointer = ocp.training.Checkpointer(
             folder.resolve(),
+            # By default Orbax silently skips a save while the one before is being written.
+            save_decision_policy=ocp.training.save_decision_policies.FixedIntervalPolicy(1),
             preservation_policy=ocp.training.preservation_policies.LatestN(1),
             cleanup_tmp_directories=True,
         )

@@ -1,6 +1,7 @@
 """Run folders as released versions wrote them. Never change one: add a folder for a new format.
 
-Each holds a few drawn images in data/, and in run/ the result of `hrl train --flagfile=flags`.
+Each holds a few drawn images in data/, and in run/ the result of `hrl train --flagfile=flags`
+without its reports and logs.
 """
 
 import json

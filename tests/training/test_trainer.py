@@ -14,7 +14,7 @@ from hrl_jax.data.sampling import Sampler
 from hrl_jax.errors import UserError
 from hrl_jax.imaging.augmentation import Augmentation
 from hrl_jax.models.weights import frozen_paths, load_weights, random_head, to_timm
-from hrl_jax.training.checkpoints import Checkpoints
+from hrl_jax.training.checkpoints import Checkpoints, Position
 from hrl_jax.training.feed import Examples, Feed
 from hrl_jax.training.loop import Recipe, Trainer, fit
 from hrl_jax.training.optimizers import Optimizer
@@ -118,6 +118,15 @@ def test_a_run_broken_inside_an_epoch_ends_like_an_unbroken_one(weights, tmp_pat
     *found, steps_left = run("broken", None)
     assert (steps, steps_left) == (6, 2)
     jax.tree.map(np.testing.assert_array_equal, found, expected)
+
+
+def test_a_save_right_after_another_is_not_lost(tmp_path):
+    with Checkpoints(tmp_path) as checkpoints:
+        for steps in (1, 2):
+            checkpoints.save({"weight": np.full(10**6, steps)}, Position(steps=steps))
+    with Checkpoints(tmp_path) as checkpoints:
+        arrays, position = checkpoints.restore({"weight": np.zeros(10**6, int)})
+    assert position.steps == arrays["weight"][0] == 2
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
