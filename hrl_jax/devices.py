@@ -6,7 +6,7 @@ import itertools
 import os
 import platform
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -265,7 +265,7 @@ def is_first_host() -> bool:
     return jax.process_index() == 0
 
 
-def host_share[T: (Sequence, np.ndarray)](items: T) -> T:
+def host_share(items: np.ndarray) -> np.ndarray:
     return items[jax.process_index() :: jax.process_count()]
 
 

@@ -5,10 +5,12 @@ import pytest
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
-    """Tests share one cache with each other, and none with the user."""
+def _private_cache(tmp_path_factory, worker_id):
+    """Tests share one cache with each other, in all processes, and none with the user."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own if worker_id == "master" else own.parent
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HRL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("HRL_CACHE", str(shared / "cache"))
         yield
 
 

@@ -46,7 +46,7 @@ def heat(
     """The maps, enlarged to `size`, each with its peak at 1."""
     maps = np.asarray(_compiled(function)(weights, pixels, classes), np.float32)
     method = Image.Resampling.BICUBIC
-    return _scaled(np.stack([Image.fromarray(m).resize((size, size), method) for m in maps]))
+    return _scaled(np.array([Image.fromarray(m).resize((size, size), method) for m in maps]))
 
 
 def overlay(

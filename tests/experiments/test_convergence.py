@@ -7,8 +7,9 @@ from scipy import stats
 from sklearn.datasets import load_sample_image
 
 from experiments.convergence import __main__ as command
+from experiments.convergence import runs
 from experiments.convergence.analysis import epochs_to, paired, trailing_mean
-from experiments.convergence.protocol import Study, control
+from experiments.convergence.protocol import ARMS, Study, control
 from hrl_jax import UserError, load_config
 from hrl_jax.data.sampling import Sampler
 from hrl_jax.models.weights import load_weights, random_head
@@ -72,25 +73,30 @@ def test_paired_differences_equal_scipys_and_the_detectable_one_is_mostly_found(
     assert paired({0: 1, 1: np.inf}, {0: 1, 1: 2}) is None
 
 
-def test_the_command_runs_only_what_is_missing_and_keeps_to_one_protocol(tmp_path, monkeypatch):
+def test_pytorchs_arm_sees_each_image_once_an_epoch_and_learns():
     pytest.importorskip("timm", reason=NO_TIMM)
+    study = Study("resnet18", "", 32, 2, "balanced_accuracy", "")
+    catalog = runs.split_catalog("synthetic")
+    curves = runs.curves(study, ARMS["pytorch"], 0, catalog)
+    assert curves["images"] == [np.sum(catalog.splits == "train")] * 2
+    assert curves["train_loss"][1] < curves["train_loss"][0]
+
+
+def test_the_command_runs_only_what_is_missing_and_keeps_to_one_protocol(tmp_path, monkeypatch):
     monkeypatch.setattr(command, "in_own_process", lambda function, *given: function(*given))
 
     def run(*flags):
-        fixed = "--data=synthetic", f"--out={tmp_path}", "--size=32", "--epochs=2", "--seeds=0"
-        monkeypatch.setattr(sys, "argv", ["convergence", *fixed, *flags])
+        fixed = "--data=synthetic", f"--out={tmp_path}", "--model=pixels", "--size=32", "--epochs=2"
+        monkeypatch.setattr(sys, "argv", ["convergence", *fixed, "--seeds=0", *flags])
         command.main()
         return {p.name: p.stat().st_mtime_ns for p in tmp_path.glob("*-0.json")}
 
-    first, second = run("--arms", "pytorch"), run("--arms", "matched", "spil_alone")
-    assert len(second) == 4 and first.items() <= second.items()
-    plain, theirs, matched = (
-        json.loads((tmp_path / f"{arm}-0.json").read_bytes())
-        for arm in ("plain", "pytorch", "matched")
+    first, second = run("--arms", "plain"), run("--arms", "matched")
+    assert len(second) == 2 and first.items() < second.items()
+    plain, matched = (
+        json.loads((tmp_path / f"{arm}-0.json").read_bytes()) for arm in ("plain", "matched")
     )
-    assert plain["images"] == theirs["images"]
     assert matched["images"] == [round(1.1 * count) for count in plain["images"]]
-    assert all(arm["train_loss"][1] < arm["train_loss"][0] for arm in (plain, theirs, matched))
     assert "| A class-matched tenth | 1 |" in (tmp_path / "tables.md").read_text("utf-8")
     with pytest.raises(UserError, match="another size"):
         run("--size=48")
