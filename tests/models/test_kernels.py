@@ -7,12 +7,12 @@ import pytest
 from jax import lax
 
 from hrl_jax import devices
+from hrl_jax.models.kernels import convolution
 from hrl_jax.models.kernels.convolution import convolve
 from hrl_jax.models.kernels.normalisation import batch_norm
 from hrl_jax.models.kernels.pooling import average_pool, max_pool
 from hrl_jax.models.kernels.shared_moments import batch_norm_from, channel_moments
 from hrl_jax.models.kernels.widening import widen_and_norm
-from hrl_jax.models.kernels.winograd import winograd
 from hrl_jax.models.resnet import Bottleneck, ResNet
 
 
@@ -64,10 +64,11 @@ def test_convolution_equals_the_plain_one(shape, outputs, window, stride, dtype,
     ("tile", "padding"),
     [(2, ((1, 1), (1, 1))), (3, ((0, 0), (1, 2))), (4, ((1, 1), (0, 0))), (5, ((1, 1), (1, 1)))],
 )
-def test_winograds_convolution_equals_the_plain_one(tile, padding):
+def test_winograds_convolution_equals_the_plain_one(tile, padding, monkeypatch):
+    monkeypatch.setattr(convolution, "best_tile", lambda *_, **__: tile)
     layout = ("NHWC", "HWIO", "NHWC")
     assert_same(
-        lambda x, k: winograd(x, k, padding, tile),
+        lambda x, k: convolve(x, k, 1, padding),
         lambda x, k: lax.conv_general_dilated(x, k, (1, 1), padding, None, None, layout),
         [normal(2, 11, 8, 6), normal(3, 3, 6, 4)],
         2e-5,

@@ -21,7 +21,7 @@ from hrl_jax.models.kernels.windows import (
     settled,
     taps,
 )
-from hrl_jax.models.kernels.winograd import best_tile, winograd
+from hrl_jax.models.kernels.winograd import best_tile, winograd, winograd_gradients
 
 _NO_PADDING = ((0, 0), (0, 0))
 
@@ -43,10 +43,6 @@ def convolve(x: Images, kernel: Kernel, stride: int, padding: Padding) -> Images
     if is_stem:
         x, kernel = _space_to_depth(pad(settled(x), padding), kernel, stride)
         return _convolve(x, kernel, 1, _NO_PADDING)
-    if (kernel.shape[:2], stride, x.dtype) == ((3, 3), 1, jnp.float32) and (
-        tile := best_tile(x, kernel, padding)
-    ):
-        return winograd(x, kernel, padding, tile)
     return _convolve(x, kernel, stride, padding)
 
 
@@ -167,6 +163,8 @@ def _backward(
     stride: int, padding: Padding, saved: tuple[Images, Kernel], dy: Images
 ) -> tuple[Images, Kernel]:
     dy = settled(dy)
+    if tile := best_tile(*saved, stride, padding, backward=True):
+        return winograd_gradients(*saved, padding, tile, dy)
     return (
         _input_gradient(*saved, stride, padding, dy),
         _kernel_gradient(*saved, stride, padding, dy),
@@ -175,6 +173,8 @@ def _backward(
 
 def _forward_and_save(x: Images, kernel: Kernel, stride: int, padding: Padding) -> tuple:
     x = settled(x)
+    if tile := best_tile(x, kernel, stride, padding, backward=False):
+        return winograd(x, kernel, padding, tile), (x, kernel)
     return _forward(x, kernel, stride, padding), (x, kernel)
 
 

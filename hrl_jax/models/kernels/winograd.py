@@ -6,9 +6,7 @@ which float32 can afford and bfloat16 cannot.
 """
 
 from collections.abc import Sequence
-from functools import partial
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -18,53 +16,46 @@ from hrl_jax.models.kernels.windows import Images, Kernel, Padding, added, pad, 
 Transformed = Float[Array, "points tiles channels"]
 
 _POINTS = (0, 1, -1, 0.5, -2, -0.5)  # And infinity. These keep the rounding errors least.
-_TILE_SIZES = (2, 3, 4, 5)
+_SMALL_MAP = 15  # On larger maps, tiles of 5 ran 1.5 times as long as tiles of 4.
 # What transforming one number costs, in multiply-adds of a matrix product.
-_INPUT_COST, _OUTPUT_COST, _KERNEL_COST = 80, 30, 80
+_INPUT_COST, _OUTPUT_COST, _KERNEL_COST = 120, 50, 80
 
 
-def best_tile(x: Images, kernel: Kernel, padding: Padding) -> int:
+def best_tile(x: Images, kernel: Kernel, stride: int, padding: Padding, *, backward: bool) -> int:
     """The m that costs least, or 0 if the plain convolution does."""
+    if (kernel.shape[:2], stride, x.dtype) != ((3, 3), 1, jnp.float32):
+        return 0
     height, width = _output_size(x, padding)
     inputs, outputs = kernel.shape[2:]
+    # Nine products and their copies. Plain gradients copy more, and Winograd's share a transform.
+    plain = (16 if backward else 10) * len(x) * height * width * inputs * outputs
 
     def cost(m: int) -> float:
-        if not m:
-            return 11 * len(x) * height * width * inputs * outputs  # 9, and its copies.
         tiles = len(x) * -(-height // m) * -(-width // m)
         a_tile = inputs * outputs + _INPUT_COST * inputs + _OUTPUT_COST * outputs
         return (m + 2) ** 2 * (tiles * a_tile + _KERNEL_COST * inputs * outputs)
 
-    return min((0, *_TILE_SIZES), key=cost)
+    best = min(range(2, 6 if max(height, width) <= _SMALL_MAP else 5), key=cost)
+    return best if cost(best) < plain else 0
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def winograd(x: Images, kernel: Kernel, padding: Padding, m: int) -> Images:
-    return _forward(x, kernel, padding, m)[0]
-
-
-def _forward(x: Images, kernel: Kernel, padding: Padding, m: int) -> tuple[Images, tuple]:
-    x = settled(x)
     a, g, b = _matrices(m)
     products = _to_tiles(b, x, padding, m) @ _transform_kernel(g, kernel)
-    return _from_tiles(a, products, _output_size(x, padding)), (x, kernel)
+    return _from_tiles(a, products, _output_size(x, padding))
 
 
-def _backward(
-    padding: Padding, m: int, saved: tuple[Images, Kernel], dy: Images
+def winograd_gradients(
+    x: Images, kernel: Kernel, padding: Padding, m: int, dy: Images
 ) -> tuple[Images, Kernel]:
     """dx is dy convolved with the flipped kernel, and that convolution's tiles give dk too."""
-    x, kernel = saved
     a, g, b = _matrices(m)
     flipped, ((top, bottom), (left, right)) = g[:, ::-1], padding
-    tiles = _to_tiles(b, settled(dy), ((2 - top, 2 - bottom), (2 - left, 2 - right)), m)
+    tiles = _to_tiles(b, dy, ((2 - top, 2 - bottom), (2 - left, 2 - right)), m)
     products = jnp.einsum("pto,pio->pti", tiles, _transform_kernel(flipped, kernel))
     sums = jnp.einsum("pti,pto->pio", _to_tiles(a, x, ((0, 0), (0, 0)), m), tiles)
     d_kernel = np.kron(flipped, flipped).T @ sums.reshape(len(sums), -1)
     return _from_tiles(a, products, x.shape[1:3]), d_kernel.reshape(kernel.shape)
-
-
-winograd.defvjp(_forward, _backward)
 
 
 def _matrices(m: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
