@@ -1,5 +1,8 @@
 """Where training stands, and its Orbax checkpoints."""
 
+import errno
+import os
+import shutil
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -41,14 +44,30 @@ class Checkpoints:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._checkpointer.close()
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        try:
+            self._checkpointer.close()
+        except ValueError as failure:
+            self._name_a_full_disk(failure)
+            raise
+        self._name_a_full_disk(error)
+
+    def _name_a_full_disk(self, error: BaseException | None) -> None:
+        """TensorStore gives it the status that XLA gives to a lack of memory."""
+        if isinstance(error, ValueError) and "RESOURCE_EXHAUSTED: Error writing" in str(error):
+            raise self._disk_full() from None
+
+    def _disk_full(self) -> OSError:
+        return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._folder))
 
     def save(self, arrays: Any, position: Position) -> None:
         self._count += 1
         # Copies on the host: the next step takes the device's memory over. They also make a
         # checkpoint independent of the devices that wrote it.
         copies = jax.tree.map(np.array, jax.device_get(arrays))
+        # A write that fails in the background logs pages of tracebacks.
+        if shutil.disk_usage(self._folder).free < sum(x.nbytes for x in jax.tree.leaves(copies)):
+            raise self._disk_full()
         self._checkpointer.save_async(self._count, copies, custom_metadata=asdict(position))
 
     def restore[T](self, start: T) -> tuple[T, Position]:

@@ -1,5 +1,6 @@
 import itertools
 import re
+import shutil
 import signal
 from contextlib import nullcontext
 from dataclasses import replace
@@ -127,6 +128,16 @@ def test_a_save_right_after_another_is_not_lost(tmp_path):
     with Checkpoints(tmp_path) as checkpoints:
         arrays, position = checkpoints.restore({"weight": np.zeros(10**6, int)})
     assert position.steps == arrays["weight"][0] == 2
+
+
+def test_a_full_disk_is_named_and_the_last_checkpoint_stays(tmp_path, monkeypatch):
+    nearly_full = shutil.disk_usage(tmp_path)._replace(free=100)
+    with pytest.raises(OSError, match="No space"), Checkpoints(tmp_path) as checkpoints:
+        checkpoints.save({"weight": np.zeros(100)}, Position(steps=1))
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: nearly_full)
+        checkpoints.save({"weight": np.ones(100)}, Position(steps=2))
+    with Checkpoints(tmp_path) as checkpoints:
+        assert checkpoints.restore({"weight": np.zeros(100)})[1].steps == 1
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
