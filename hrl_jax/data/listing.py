@@ -127,7 +127,7 @@ def list_source(root: Path) -> Listing:
     unpacked = any(map(_is_photograph, files))
     for path in list(files):
         if path.lower().endswith("groundtruth.zip" if unpacked else ".zip"):
-            for name, member in _members(_on_disk(files[path])):
+            for name, member in _members(files[path]):
                 files.setdefault(f"{path[:-4]}/{name}", member)
     listing = Listing(root)
     for path in sorted(files):
@@ -175,7 +175,8 @@ def _walk(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[tuple[
             yield (prefix + name).encode(errors="backslashreplace").decode(), folder / entry.name
 
 
-def _members(path: Path) -> Iterator[tuple[str, ImageFile]]:
+def _members(file: ImageFile) -> Iterator[tuple[str, ImageFile]]:
+    path = _on_disk(file)
     try:
         archive = zipfile.ZipFile(path)
     except _ZIP_FAULTS:
@@ -188,7 +189,7 @@ def _members(path: Path) -> Iterator[tuple[str, ImageFile]]:
             f"GiB, and {MAX_ZIP_RATIO} times the zip's size. If you trust it, unpack it yourself "
             "and give the folder."
         )
-    archive_stamp = fingerprint(stamp(path))
+    archive_stamp = fingerprint(stamp(file))  # Not the cached copy's, which each use touches.
     for info in archive.infolist():
         name = posixpath.normpath(unicodedata.normalize("NFC", info.filename).replace("\\", "/"))
         if name.startswith(("/", "../")):

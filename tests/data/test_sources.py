@@ -430,3 +430,9 @@ def test_a_damaged_zip_is_named(tmp_path):
     assert zipfile.is_zipfile(tmp_path / "a.zip")
     with pytest.raises(UserError, match=r"a\.zip/x/1\.jpg: the zip is damaged"):
         open_store(read_catalog(tmp_path / "a.zip").files, 8)
+
+
+def test_images_in_a_zip_in_a_zip_keep_their_stamps_between_runs(tmp_path):
+    (tmp_path / "all.zip").write_bytes(zipped("", {"inner.zip": zipped("x/1.jpg y/2.jpg")}))
+    first, second = ([f.stamp for f in read_catalog(tmp_path / "all.zip").files] for _ in range(2))
+    assert first == second
