@@ -91,12 +91,14 @@ def test_the_command_runs_only_what_is_missing_and_keeps_to_one_protocol(tmp_pat
         command.main()
         return {p.name: p.stat().st_mtime_ns for p in tmp_path.glob("*-0.json")}
 
-    first, second = run("--arms", "plain"), run("--arms", "matched")
-    assert len(second) == 2 and first.items() < second.items()
+    first, second = run("--arms", "plain"), run("--arms", "matched", "spil_alone")
+    assert len(second) == 3 and first.items() < second.items()
     plain, matched = (
         json.loads((tmp_path / f"{arm}-0.json").read_bytes()) for arm in ("plain", "matched")
     )
     assert matched["images"] == [round(1.1 * count) for count in plain["images"]]
+    assert all(arm["train_loss"][1] < arm["train_loss"][0] for arm in (plain, matched))
+    assert plain["images"] == [np.sum(runs.split_catalog("synthetic").splits == "train")] * 2
     assert "| A class-matched tenth | 1 |" in (tmp_path / "tables.md").read_text("utf-8")
     with pytest.raises(UserError, match="another size"):
         run("--size=48")
