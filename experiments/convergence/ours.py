@@ -1,6 +1,7 @@
 """An arm on this package's own S-PIL and trainer."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -28,8 +29,10 @@ def epochs(study: Study, arm: Arm, seed: int, catalog: Catalog) -> Iterator[Epoc
     split = Split(catalog, np.arange(len(catalog)))
     dataset = Dataset(catalog, stores, Links.of([], ""), {}, (), split)
 
-    def logits(model: Model, split: str) -> np.ndarray:
-        return split_logits(model, dataset, split, config.precision)[:, 0] / model.temperature
+    def logits(model: Model, rows: np.ndarray) -> np.ndarray:
+        some = replace(dataset, split=Split(catalog.take(rows), rows))
+        values = split_logits(model, some, catalog.splits[rows[0]], config.precision)
+        return values[:, 0] / model.temperature
 
     training, repeated = catalog.take(np.flatnonzero(catalog.splits == "train")), []
     if config.spil.enabled:

@@ -15,6 +15,7 @@ class Arm(NamedTuple):
     repeats: str = "confusing"  # Which images S-PIL's list makes an epoch hold twice.
 
 
+_WATCHED = 512
 PLAIN = "plain"  # Every other arm is compared with this one.
 ARMS = {
     PLAIN: Arm("JAX, plain", "baseline"),
@@ -43,7 +44,14 @@ class Epoch(NamedTuple):
     """An arm, paused at the end of an epoch."""
 
     images: int
-    logits: Callable[[str], Float[np.ndarray, "images classes"]]  # Of a split, by its name.
+    # Of some rows of the catalog, which are all in one split.
+    logits: Callable[[Int[np.ndarray, " n"]], Float[np.ndarray, "n classes"]]
+
+
+def watched_rows(splits: np.ndarray) -> dict[str, Int[np.ndarray, " n"]]:
+    """What each epoch is scored on. All the training images would add a third to its time."""
+    rows = {name: np.flatnonzero(splits == name) for name in ("train", "validation", "test")}
+    return rows | {"train": np.random.default_rng(0).permutation(rows["train"])[:_WATCHED]}
 
 
 def control(

@@ -71,18 +71,21 @@ def epochs(study: Study, _: Arm, seed: int, catalog: Catalog) -> Iterator[Epoch]
     network = Network(study, len(catalog.classes), seed, torch_parts.has_bfloat16())
     with ThreadPoolExecutor() as pool:
         decoded = np.stack(list(pool.map(lambda file: _decode(file, study.size), catalog.files)))
-    images = {
-        split: torch.as_tensor(decoded[catalog.splits == split]).to(network.device)
-        for split in set(catalog.splits)
-    }
-    labels = torch.as_tensor(catalog.labels[catalog.splits == "train"]).long().to(network.device)
+    images, labels, training = (
+        torch.as_tensor(values).to(network.device)
+        for values in (
+            decoded,
+            catalog.labels.astype(int),
+            np.flatnonzero(catalog.splits == "train"),
+        )
+    )
     colours = torch_parts.colour_matrices()
     torch.manual_seed(seed)
     for _epoch in range(study.epochs):
-        for rows in torch.randperm(len(labels), device=network.device).split(_BATCH):
-            loss = network.step(torch_parts.augment(images["train"][rows], *colours), labels[rows])
+        for rows in training[torch.randperm(len(training), device=network.device)].split(_BATCH):
+            loss = network.step(torch_parts.augment(images[rows], *colours), labels[rows])
         loss.item()  # Waits for the device.
-        yield Epoch(len(labels), lambda split: network.predict(images[split]))
+        yield Epoch(len(training), lambda rows: network.predict(images[rows]))
 
 
 def hardware() -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
-from experiments.convergence.protocol import Arm, Study
+from experiments.convergence.protocol import Arm, Study, watched_rows
 from hrl_jax.console import say
 from hrl_jax.data.catalog import Catalog
 from hrl_jax.data.classes import class_key
@@ -32,13 +32,13 @@ def _side(arm: Arm) -> Any:
 
 
 def curves(study: Study, arm: Arm, seed: int, catalog: Catalog) -> dict[str, Any]:
-    """The training loss is over each image once, as it is, with the epoch's final weights."""
+    """The training loss is over unaugmented images, each once, with the epoch's final weights."""
     side, rows = _side(arm), list[dict[str, Any]]()
     for epoch in side.epochs(study, arm, seed, catalog):
         row: dict[str, Any] = {"images": epoch.images}
-        for split in ("train", "validation", "test"):
-            labels = catalog.labels[catalog.splits == split]
-            logs = log_softmax(epoch.logits(split).astype(float), axis=1)
+        for split, watched in watched_rows(catalog.splits).items():
+            labels = catalog.labels[watched]
+            logs = log_softmax(epoch.logits(watched).astype(float), axis=1)
             scores = score(labels, np.exp(logs), catalog.classes)
             row[f"{split}_loss"] = -logs[np.arange(len(labels)), labels].mean()
             row[f"{split}_score"] = scores[study.score]
