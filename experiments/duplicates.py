@@ -26,7 +26,8 @@ from PIL import Image, ImageEnhance, ImageOps
 from hrl_jax.cache import cache_folder
 from hrl_jax.data.catalog import Catalog
 from hrl_jax.data.groups import join
-from hrl_jax.data.sources import ReadOptions, read_catalog
+from hrl_jax.data.options import ReadOptions
+from hrl_jax.data.sources import read_catalog
 from hrl_jax.data.splits import assign_splits
 from hrl_jax.data.store import ImageStore, open_store
 from hrl_jax.data.tables import read_table

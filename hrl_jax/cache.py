@@ -3,6 +3,7 @@
 import os
 import re
 import time
+import warnings
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -23,6 +24,7 @@ _IN_USE_SECONDS = 24 * 3600
 _OWN_FILE = re.compile(
     r"(\.partial-\w{8}-)?[0-9a-f]{24}\.(npy|npz|rgb|json|zip)|\.\d+\.partial|.+-[0-9a-f]{64}-cache"
 )
+_UNREADABLE_PROGRAM = re.compile(r"Error reading persistent compilation cache entry for '(\w+)'")
 
 
 def cache_root() -> Path:
@@ -31,7 +33,13 @@ def cache_root() -> Path:
 
 def cache_folder(kind: str) -> Path:
     folder = cache_root() / kind
-    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+        raise UserError(
+            f"the cache cannot be in {cache_root()}: {error.strerror}. Set HRL_CACHE to a folder "
+            "that you may write to."
+        ) from None
     return folder
 
 
@@ -52,6 +60,21 @@ def cached_arrays(path: Path) -> Any:
         return None
     mark_used(path)
     return arrays
+
+
+def replace_damaged_programs() -> None:
+    """JAX writes compiled programs in place, and would warn about a half-written one for good."""
+    show = warnings.showwarning
+
+    def remove_or_show(message: Warning | str, *details: Any, **more: Any) -> None:
+        if damaged := _UNREADABLE_PROGRAM.match(str(message)):
+            for path in (cache_root() / "compiled").glob(f"{damaged[1]}-*-cache"):
+                with suppress(OSError):
+                    path.unlink()
+        else:
+            show(message, *details, **more)
+
+    warnings.showwarning = remove_or_show
 
 
 def entries(*kinds: str) -> dict[Path, os.stat_result]:

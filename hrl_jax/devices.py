@@ -18,7 +18,7 @@ from jax.experimental import multihost_utils
 from jax.typing import DTypeLike
 
 from hrl_jax.allocator import reuse_freed_memory
-from hrl_jax.cache import cache_folder
+from hrl_jax.cache import cache_folder, replace_damaged_programs
 from hrl_jax.errors import UserError, suggest
 
 AXIS = "devices"
@@ -60,6 +60,7 @@ def prepare() -> None:
     if jax.config.jax_compilation_cache_dir is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        replace_damaged_programs()
 
 
 def compute_dtype(precision: str = "auto") -> DTypeLike:
@@ -245,6 +246,8 @@ def join_hosts(coordinator: str = "", count: int = 0, index: int = -1) -> None:
     if jax.distributed.is_initialized() or not (required or on_tpu):
         return
     prepare()
+    # That service takes SIGTERM over, so a scheduler could no longer end the job with it.
+    jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(
             coordinator or None,

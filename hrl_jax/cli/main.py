@@ -37,12 +37,23 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except BrokenPipeError:
         sys.exit(1)
     except (UserError, flags.Error, OSError) as error:
-        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-            sys.exit(f"error: {_DISK_FULL}")
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {_explain(error)}")
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(130)
+
+
+def _explain(error: Exception) -> str:
+    if not isinstance(error, OSError):
+        return str(error)
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return _DISK_FULL
+    if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS) and error.filename:
+        return (
+            f"{error.filename}: {error.strerror}. You must be allowed to read the data, and to "
+            "write to --workdir, --out and the cache, which HRL_CACHE moves."
+        )
+    return str(error)
 
 
 def _dispatch(arguments: list[str]) -> None:

@@ -203,7 +203,7 @@ def _on_disk(file: ImageFile) -> Path:
     if not isinstance(file, Member):
         return Path(str(file))
     path = cache_folder("zips") / f"{fingerprint(file.stamp)}.zip"
-    if not path.exists():
+    if not path.exists() or path.stat().st_size != file.info.file_size:
         try:
             with atomic(path) as scratch, scratch.open("wb") as copy:
                 shutil.copyfileobj(file.archive.open(file.info), copy)

@@ -1,7 +1,6 @@
 """From what a user gives as `--data` to a catalog. The layout is recognised, never declared."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +9,6 @@ import numpy as np
 from hrl_jax.console import say
 from hrl_jax.data import downloads, synthetic, tfds
 from hrl_jax.data.catalog import Catalog
-from hrl_jax.data.classes import class_key
 from hrl_jax.data.combining import Source, build_catalog, merge_repeats
 from hrl_jax.data.discovery import NoSuchColumn, read_file, read_folder
 from hrl_jax.data.entries import Entry, Part
@@ -18,22 +16,20 @@ from hrl_jax.data.listing import is_image
 from hrl_jax.data.options import ReadOptions
 from hrl_jax.data.tables import column_key
 from hrl_jax.errors import UserError, some, suggest
-
-__all__ = ["ReadOptions", "class_key", "list_images", "read_catalog", "source_names"]
+from hrl_jax.files import Given, OneOrMore, as_names
 
 _NO_OPTIONS = ReadOptions()
-_Given = str | os.PathLike[str]
 
 
 def read_catalog(
-    sources: _Given | Sequence[_Given],
+    sources: OneOrMore,
     options: ReadOptions = _NO_OPTIONS,
     *,
-    test_sources: _Given | Sequence[_Given] = (),
+    test_sources: OneOrMore = (),
     need_images: bool = True,
 ) -> Catalog:
     """The labelled images of all sources. Without `need_images`, only tables are read."""
-    main, tests = source_names(sources), source_names(test_sources)
+    main, tests = (list(filter(None, dict.fromkeys(as_names(s)))) for s in (sources, test_sources))
     if not main:
         raise UserError("no data was given. Add --data=FOLDER, or try --data=synthetic.")
     read = _read_all([*main, *tests], options, need_images)
@@ -54,9 +50,7 @@ def read_catalog(
     return catalog
 
 
-def list_images(
-    source: _Given, options: ReadOptions = _NO_OPTIONS
-) -> tuple[np.ndarray, np.ndarray]:
+def list_images(source: Given, options: ReadOptions = _NO_OPTIONS) -> tuple[np.ndarray, np.ndarray]:
     """The ids and files of a source's images, labelled or not. Ids are `read_catalog`'s."""
     parts = _read(os.fspath(source), options, images=True, labels=False).parts
     entries = [entry for entry in merge_repeats(parts, []) if entry.file is not None]
@@ -65,11 +59,6 @@ def list_images(
     for note in (note for part in parts for note in part.notes):
         say(f"Note: {note}")
     return np.array([e.id for e in entries]), np.fromiter((e.file for e in entries), object)
-
-
-def source_names(given: _Given | Sequence[_Given]) -> list[str]:
-    listed = [given] if isinstance(given, str | os.PathLike) else given
-    return list(dict.fromkeys(os.fspath(name) for name in listed if name))
 
 
 def _set_split(source: Source, split: str) -> None:

@@ -4,7 +4,6 @@ Pixels are filed under the hashes of the files' contents. A manifest, filed unde
 sizes and change times, remembers those hashes, so a warm start reads no image.
 """
 
-import hashlib
 import os
 import uuid
 from collections.abc import Sequence
@@ -24,14 +23,14 @@ from hrl_jax.data import decoding
 from hrl_jax.data.catalog import ImageFile
 from hrl_jax.data.decoding import UnreadableImage, View
 from hrl_jax.errors import UserError
-from hrl_jax.files import atomic, fingerprint
+from hrl_jax.files import atomic, digest, fingerprint
 
 _EARLIER_STORES_SEARCHED = 4
 
 
 @dataclass(frozen=True)
 class ImageStore:
-    key: str  # Changes with the files' contents and order, the size and the resize.
+    path: Path
     pixels: UInt8[np.ndarray, "images size size 3"]  # Read-only, memory-mapped.
     digests: Shaped[np.ndarray, " images"]  # A hash of each file's bytes, as a string.
     camera: Shaped[np.ndarray, " images"]  # EXIF make, model and serial number, or "".
@@ -40,6 +39,20 @@ class ImageStore:
 
     def __len__(self) -> int:
         return len(self.pixels)
+
+    def read(self, rows: np.ndarray) -> UInt8[np.ndarray, "rows size size 3"]:
+        """`pixels[rows]`, past the memory map, which would keep every page that it has shown."""
+        pixels = np.empty((len(rows), *self.pixels.shape[1:]), np.uint8)
+        with self.path.open("rb") as file:
+            for image, row in zip(pixels, rows, strict=True):
+                file.seek(int(row) * image.nbytes)
+                file.readinto(image)
+        return pixels
+
+    @property
+    def key(self) -> str:
+        """Changes with the files' contents and order, the size and the resize."""
+        return self.path.stem
 
 
 class _Facts(NamedTuple):
@@ -75,13 +88,13 @@ def open_stores(files: Sequence[ImageFile] | np.ndarray, views: Sequence[View]) 
     paths = [_pixel_file(view, facts["digests"]) for view in views]
     pixels = list(map(_map, paths, views))
     trim()
-    return [ImageStore(path.stem, own, **facts) for path, own in zip(paths, pixels, strict=True)]
+    return [ImageStore(path, own, **facts) for path, own in zip(paths, pixels, strict=True)]
 
 
 def stamp(file: Any) -> str:
     """Changes when the file does. Unlike the modification time, ctime cannot be set back."""
     if not isinstance(file, os.PathLike):
-        return getattr(file, "stamp", None) or hashlib.sha256(file.read_bytes()).hexdigest()
+        return getattr(file, "stamp", None) or digest(file.read_bytes())
     try:
         status = os.stat(file)  # noqa: PTH116
     except OSError:
@@ -119,12 +132,12 @@ class _EarlierPixels:
             digests, path = cached_arrays(index), index.with_suffix(".rgb")
             if digests is not None and _is_whole(view, digests):
                 mark_used(path)
-                self._places |= {digest: (path, row) for row, digest in enumerate(digests.tolist())}
+                self._places |= {key: (path, row) for row, key in enumerate(digests.tolist())}
 
-    def get(self, digest: str) -> bytes | None:
-        if digest not in self._places:
+    def get(self, key: str) -> bytes | None:
+        if key not in self._places:
             return None
-        path, row = self._places[digest]
+        path, row = self._places[key]
         with path.open("rb", buffering=0) as file:
             file.seek(row * self._row_bytes)
             return file.read(self._row_bytes)
@@ -201,7 +214,7 @@ def _describe(data: bytes) -> _Facts:
         return " ".join(filter(None, words))
 
     return _Facts(
-        hashlib.sha256(data).hexdigest()[:32],
+        digest(data),
         text(tags.Make, tags.Model, tags.BodySerialNumber),
         text(tags.DateTimeOriginal),
         (width, height),

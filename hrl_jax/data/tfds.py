@@ -9,12 +9,13 @@ import re
 import struct
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from hrl_jax.cache import cache_folder
+from hrl_jax.cache import cache_folder, mark_used
 from hrl_jax.console import progress, say
 from hrl_jax.data.discovery import NoSuchColumn
 from hrl_jax.data.entries import Part, split_mentioned
@@ -192,16 +193,18 @@ def _shards(
 def _scan(shard: str, shard_stamp: str, length: int, names: list[str]) -> list[Any]:
     """Each record's position and small features. Cached, since it takes reading every image."""
     path = cache_folder("tfds") / f"{fingerprint(shard_stamp, length, names)}.json"
-    if not path.exists():
-        rows = []
-        try:
-            for position in range(length) if _is_array(shard) else _offsets(shard, length):
-                example = _example(shard, shard_stamp, position)
-                rows.append((position, {name: _text(example[name]) for name in names}))
-        except OSError as error:
-            raise UserError(f"{shard}: {error}. Copy or build the data set again.") from None
-        write_text(path, json.dumps(rows))
-    return json.loads(path.read_bytes())
+    with suppress(FileNotFoundError, ValueError):
+        mark_used(path)
+        return json.loads(path.read_bytes())
+    rows = []
+    try:
+        for position in range(length) if _is_array(shard) else _offsets(shard, length):
+            example = _example(shard, shard_stamp, position)
+            rows.append((position, {name: _text(example[name]) for name in names}))
+    except OSError as error:
+        raise UserError(f"{shard}: {error}. Copy or build the data set again.") from None
+    write_text(path, json.dumps(rows))
+    return rows
 
 
 def _text(feature: Any) -> str:

@@ -19,6 +19,7 @@ from hrl_jax.data.sources import list_images
 from hrl_jax.data.taxonomy import Merger, at_level
 from hrl_jax.data.taxonomy_sources import find_tree
 from hrl_jax.errors import UserError, some, suggest
+from hrl_jax.files import Given
 from hrl_jax.inference.images import Batch, Picture, Pictures, decode_each, stacked
 from hrl_jax.inference.model import Model, copies
 from hrl_jax.scoring.calibration import shift_prior
@@ -32,12 +33,12 @@ def _raise(error: UnreadableImage) -> None:
 
 
 def load(
-    *runs: str | os.PathLike[str],
+    *runs: Given,
     test_time_augmentation: bool | None = None,
     class_frequencies: Frequencies | None = None,
     precision: str = "float32",
     level: int = 0,
-    taxonomy: str | os.PathLike[str] = "",
+    taxonomy: Given = "",
 ) -> "Classifier":
     """The model of a run, or of a `model/` folder. Several have their probabilities averaged.
 
@@ -70,7 +71,7 @@ def load(
     return Classifier(tuple(models), merger, wanted, precision)
 
 
-def model_folder(run: str | os.PathLike[str]) -> Path:
+def model_folder(run: Given) -> Path:
     path = Path(run).expanduser()
     for folder in (path / "model", path):
         if (folder / "model.json").is_file():

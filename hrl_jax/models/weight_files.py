@@ -1,5 +1,6 @@
 """Finds and reads files of pretrained weights, without running any code that they hold."""
 
+import errno
 import json
 from pathlib import Path
 
@@ -42,6 +43,10 @@ def read_state(path: Path) -> dict[str, np.ndarray]:
     try:
         return _read_pytorch(path) if path.suffix in _PYTORCH_SUFFIXES else load_file(path)
     except (OSError, SafetensorError) as error:
+        if "snapshots" in path.parts and path.exists():
+            raise UserError(
+                f"the download {path.resolve()} is damaged. Delete it, and it is fetched again."
+            ) from None
         raise UserError(
             f"{path} cannot be read as weights ({error}). model.weights takes a .safetensors or "
             ".pth file with timm's names, a timm tag such as tv_in1k, or random."
@@ -88,7 +93,12 @@ def _download(repository: str, file: str) -> Path:
         return Path(
             cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(repository, file)
         )
-    except (OSError, ValueError) as error:
+    except Exception as error:  # A broken transfer raises its HTTP or Xet client's own types.
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
+            raise UserError(
+                f"cannot store the weights {repository}: {error}. Set HF_HOME to a folder with "
+                "room for them that you may write to."
+            ) from None
         raise UserError(
             f"cannot fetch the weights {repository} from Hugging Face ({type(error).__name__}). "
             f"Check the tag and the network, or download https://huggingface.co/{repository}"

@@ -1,6 +1,5 @@
 """`hrl audit`: what is wrong with a data set, found with no training."""
 
-import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,10 @@ from hrl_jax.data.options import ReadOptions
 from hrl_jax.data.store import ImageStore
 from hrl_jax.data.tables import write_table
 from hrl_jax.errors import UserError, some
-from hrl_jax.files import write_json, write_text
+from hrl_jax.files import Given, OneOrMore, as_names, write_json, write_text
 from hrl_jax.imaging.sharpness import sharpness
 from hrl_jax.models.weights import load_weights
-from hrl_jax.pipeline.dataset import Sources, load_images, timed
+from hrl_jax.pipeline.dataset import load_images, timed
 from hrl_jax.report import audit as audit_page
 from hrl_jax.spil import duplicates, suspects
 from hrl_jax.spil.descriptors import describe
@@ -26,10 +25,10 @@ _IMAGES_A_BATCH = 8
 
 
 def audit(
-    data: Sources,
-    workdir: str | os.PathLike[str],
+    data: OneOrMore,
+    workdir: Given,
     *,
-    test_data: Sources = (),
+    test_data: OneOrMore = (),
     weights: str = "",
     **options: str,
 ) -> dict[str, Any]:
@@ -38,14 +37,14 @@ def audit(
     `options` are the fields of `ReadOptions`, such as `label` and `group_columns`.
     """
     folder = Path(workdir).expanduser()
-    sources = [Path(s) for s in ([data] if isinstance(data, str | os.PathLike) else data)]
+    sources = [Path(s) for s in as_names(data)]
     _check_free(folder, sources)
     devices.prepare()
+    network = load_weights(suspects.DESCRIPTOR.extractor, weights)
     images = load_images(data, ReadOptions(**options), test_sources=test_data, views=[])
     catalog, seconds, store = images.catalog, images.seconds, images.stores[duplicates.VIEW]
     groups = join_groups(catalog, images.links)
     with timed(seconds, "Label check"):
-        network = load_weights(suspects.DESCRIPTOR.extractor, weights)
         features = describe(suspects.DESCRIPTOR, network, store, np.arange(len(store)))
         lesions = join_lesions(catalog, images.links)
         doubts = suspects.rank_labels(features, catalog.labels, groups, lesions)
@@ -62,7 +61,7 @@ def audit(
     return summary
 
 
-def summarise(summary: Mapping[str, Any], workdir: str | os.PathLike[str]) -> str:
+def summarise(summary: Mapping[str, Any], workdir: Given) -> str:
     leaks = [
         "{images:,} of {of:,} {split} images have a relative in {linked_to}".format(**leak)
         for leak in summary["leaks"]
@@ -100,7 +99,7 @@ def _check_free(folder: Path, sources: list[Path]) -> None:
 
 def _sharpness(store: ImageStore) -> np.ndarray:
     batches = np.split(np.arange(len(store)), range(_IMAGES_A_BATCH, len(store), _IMAGES_A_BATCH))
-    return np.concatenate([sharpness(duplicates.read_rows(store, rows)) for rows in batches])
+    return np.concatenate([sharpness(store.read(rows)) for rows in batches])
 
 
 def _label_names(findings: Findings) -> np.ndarray:

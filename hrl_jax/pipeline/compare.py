@@ -1,6 +1,5 @@
 """Paired differences between runs that were scored on the same images."""
 
-import os
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from hrl_jax.data.catalog import Catalog
 from hrl_jax.data.classes import class_key
 from hrl_jax.data.groups import join, sharing
 from hrl_jax.errors import UserError, some, suggest
+from hrl_jax.files import Given
 from hrl_jax.pipeline.finished import HELD_OUT, FinishedRun, aligned
 from hrl_jax.pipeline.predictions import match_names, read_predictions
 from hrl_jax.scoring.assessment import scored_rows
@@ -21,7 +21,7 @@ from hrl_jax.scoring.metrics import score
 _SAME_SPLIT = "Train them on the same data with the same data.split_seed and data.split_fractions."
 
 
-def compare(*runs: str | os.PathLike[str], split: str = "") -> dict[str, Any]:
+def compare(*runs: Given, split: str = "") -> dict[str, Any]:
     """Each run's scores and, after the first, its `differences` from the first.
 
     All but one of `runs` may be predictions files instead. `split` is `test` or `validation`.

@@ -1,5 +1,6 @@
 """Finds a config by name or path, and applies the user's changes to it."""
 
+import json
 import os
 import runpy
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from absl import flags
 from ml_collections import ConfigDict
 
 from hrl_jax.errors import UserError, suggest
+from hrl_jax.files import Given
 from hrl_jax.pipeline.member_configs import (
     MEMBERS,
     Values,
@@ -19,7 +21,7 @@ from hrl_jax.pipeline.member_configs import (
 )
 from hrl_jax.pipeline.settings import base_config, check_values
 
-type ConfigSource = str | os.PathLike[str] | ConfigDict
+type ConfigSource = Given | ConfigDict
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the configs inside the package; a checkout has them beside it.
@@ -29,7 +31,7 @@ _NAMED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.p
 def load_config(
     config: ConfigSource = "default", overrides: Mapping[str, Any] | None = None
 ) -> ConfigDict:
-    """A new, checked copy of a named config, a config file or a `ConfigDict`.
+    """A new, checked copy of a named config, a config file, a run's config.json or a `ConfigDict`.
 
     `overrides` go by dotted key, as in `{"train.epochs": 3}`. Values may be given as text. In an
     ensemble they apply to every member.
@@ -110,6 +112,8 @@ def _run_file(name: str) -> ConfigDict:
     path = named.get(name, Path(name).expanduser())
     if not path.is_file():
         raise UserError(f"there is no config or file named {name}. {suggest(name, named)}")
+    if path.suffix == ".json":
+        return _recorded(path)
     try:
         config = runpy.run_path(str(path))["get_config"]()
     except Exception as error:
@@ -120,6 +124,14 @@ def _run_file(name: str) -> ConfigDict:
     if not isinstance(config, ConfigDict):
         raise UserError(f"get_config() in {path} must return a ConfigDict.")
     return config
+
+
+def _recorded(path: Path) -> ConfigDict:
+    """The recipe that a run used, whatever has since become of the config that it named."""
+    try:
+        return ConfigDict(json.loads(path.read_bytes())["config"])
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise UserError(f"{path} is no run's config.json. Give that, or a Python file.") from None
 
 
 def _suggest_key(key: str, known: Mapping[str, Any]) -> str:

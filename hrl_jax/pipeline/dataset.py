@@ -1,6 +1,5 @@
 """From a source to decoded images and a split that no patient, lesion or duplicate crosses."""
 
-import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,16 +12,16 @@ from hrl_jax.console import say
 from hrl_jax.data.catalog import SPLITS, Catalog
 from hrl_jax.data.decoding import View
 from hrl_jax.data.folds import pooled
-from hrl_jax.data.sources import ReadOptions, read_catalog
+from hrl_jax.data.options import ReadOptions
+from hrl_jax.data.sources import read_catalog
 from hrl_jax.data.splits import Split, assign_splits, check_split_options
 from hrl_jax.data.store import ImageStore, open_stores
 from hrl_jax.data.taxonomy import Merger, Tree
 from hrl_jax.data.taxonomy_sources import find_tree
 from hrl_jax.errors import some
+from hrl_jax.files import OneOrMore
 from hrl_jax.spil import duplicates
 from hrl_jax.spil.links import Links
-
-type Sources = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 @dataclass(frozen=True)
@@ -49,10 +48,10 @@ class Dataset(Images):
 
 
 def load_dataset(
-    sources: Sources,
+    sources: OneOrMore,
     options: ReadOptions,
     *,
-    test_sources: Sources = (),
+    test_sources: OneOrMore = (),
     views: Sequence[View],
     split_seed: int = 0,
     split_fractions: Sequence[float] = (0.7, 0.15, 0.15),
@@ -72,7 +71,7 @@ def load_dataset(
 
 
 def load_images(
-    sources: Sources, options: ReadOptions, *, test_sources: Sources = (), views: Sequence[View]
+    sources: OneOrMore, options: ReadOptions, *, test_sources: OneOrMore = (), views: Sequence[View]
 ) -> Images:
     seconds: dict[str, float] = {}
     with timed(seconds, "Reading"):

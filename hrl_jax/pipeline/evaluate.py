@@ -1,7 +1,6 @@
 """Scores a predictions file against a source's labels."""
 
 import filecmp
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,10 +13,12 @@ from jaxtyping import Bool, Float, Int, Shaped
 from hrl_jax.data.catalog import SPLITS, Catalog
 from hrl_jax.data.classes import choose_classes, class_key
 from hrl_jax.data.groups import join, sharing
-from hrl_jax.data.sources import ReadOptions, list_images, read_catalog
+from hrl_jax.data.options import ReadOptions
+from hrl_jax.data.sources import list_images, read_catalog
 from hrl_jax.data.taxonomy import Merger
 from hrl_jax.data.taxonomy_sources import AUTO
 from hrl_jax.errors import UserError, some, suggest
+from hrl_jax.files import Given, OneOrMore, as_names
 from hrl_jax.pipeline.finished import HELD_OUT, FinishedRun, check_rows, file_digest
 from hrl_jax.pipeline.levels import Level
 from hrl_jax.pipeline.predictions import Predictions, match_names, read_predictions
@@ -25,13 +26,12 @@ from hrl_jax.scoring.assessment import assess
 from hrl_jax.scoring.curves import SENSITIVITY, choose_thresholds
 from hrl_jax.scoring.metrics import Scores
 
-Given = str | os.PathLike[str]
 _ISIC_2017 = {"melanoma", "seborrheic keratosis"}
 
 
 def evaluate(
     predictions: Given,
-    data: Given | Sequence[Given] = (),
+    data: OneOrMore = (),
     *,
     run: Given | None = None,
     split: str = "",
@@ -55,7 +55,7 @@ def evaluate(
     file = read_predictions(Path(predictions).expanduser())
     finished = FinishedRun(Path(run).expanduser()) if run else FinishedRun.holding(file.path)
     own = _own_split(file.path, finished)
-    sources = [data] if isinstance(data, str | os.PathLike) else list(data)
+    sources = as_names(data)
     catalog, options = _read_labels(sources, reading, finished)
     file, notes = _for_task(file, catalog, options.classes)
     tree = _level(level, reading.get("taxonomy", ""), catalog, finished)
@@ -126,7 +126,7 @@ def _level(number: int, taxonomy: str, catalog: Catalog, run: FinishedRun | None
 
 
 def _read_labels(
-    sources: list[Given], reading: dict[str, str], run: FinishedRun | None
+    sources: list[str], reading: dict[str, str], run: FinishedRun | None
 ) -> tuple[Catalog, ReadOptions]:
     """As much of the run's way of reading carries over as fits this source."""
     given = {name: value for name, value in reading.items() if value}
@@ -135,7 +135,7 @@ def _read_labels(
         used = run.read_options
         attempts = [replace(used, image_folder=""), ReadOptions(classes=used.classes)]
     elif run:
-        sources = [run.folder / "split.csv"]
+        sources = [str(run.folder / "split.csv")]
     elif not sources:
         raise UserError("there are no labels to score against. Add --data=SOURCE.")
     for attempt in dict.fromkeys(attempts):
@@ -146,7 +146,7 @@ def _read_labels(
     return read_catalog(sources, ReadOptions(**given), need_images=False), ReadOptions(**given)
 
 
-def _with_files(catalog: Catalog, sources: list[Given], options: ReadOptions) -> Catalog:
+def _with_files(catalog: Catalog, sources: list[str], options: ReadOptions) -> Catalog:
     """Images are not needed, but where they are at hand they show a renamed training image."""
     files = dict(zip(catalog.ids.tolist(), catalog.files, strict=True))
     for source in sources:

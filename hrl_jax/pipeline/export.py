@@ -1,19 +1,18 @@
 """Writes a model for use without this package, with its model card."""
 
-import os
 from importlib.resources import files
 from pathlib import Path
 
 from hrl_jax.data.decoding import parse_method
 from hrl_jax.errors import UserError
-from hrl_jax.files import atomic, write_json, write_text
+from hrl_jax.files import Given, atomic, write_json, write_text
 from hrl_jax.inference.classifier import model_folder
 from hrl_jax.inference.export import runs_in_timm, stablehlo, write_timm
 from hrl_jax.inference.model import Model
 from hrl_jax.report.card import CARD, model_card, usage
 
 
-def export(model: str | os.PathLike[str], out: str | os.PathLike[str]) -> list[Path]:
+def export(model: Given, out: Given) -> list[Path]:
     """Fills the new folder `out`, and returns its files."""
     source, folder = model_folder(model), Path(out).expanduser().resolve()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):

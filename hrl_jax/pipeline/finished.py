@@ -1,6 +1,5 @@
 """A finished run, read back from its folder."""
 
-import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -16,6 +15,7 @@ from hrl_jax.data.labelled import isic_ids
 from hrl_jax.data.options import ReadOptions
 from hrl_jax.data.tables import Table, read_table
 from hrl_jax.errors import UserError, some
+from hrl_jax.files import digest
 from hrl_jax.pipeline.exposure import SEEN_BY_MEMBERS, Exposure
 from hrl_jax.pipeline.predictions import Predictions, match_names, read_predictions
 from hrl_jax.scoring.metrics import Scores
@@ -185,7 +185,7 @@ def _is_run(folder: Path) -> bool:
 
 def file_digest(file: ImageFile) -> str | None:
     try:
-        return hashlib.sha256(file.read_bytes()).hexdigest()[:32]
+        return digest(file.read_bytes())
     except OSError:
         return None
 

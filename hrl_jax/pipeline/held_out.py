@@ -14,7 +14,6 @@ from hrl_jax.imaging.framing import FAR_AWAY_BELOW, lesion_share
 from hrl_jax.imaging.sharpness import BLURRY_BELOW, sharpness
 from hrl_jax.pipeline.exposure import Exposure
 from hrl_jax.pipeline.finished import HELD_OUT
-from hrl_jax.spil.duplicates import read_rows
 
 type Reasons = Shaped[np.ndarray, " images"]  # Why each image is not to be scored, or "".
 
@@ -25,7 +24,7 @@ def unclear(split: Split, store: ImageStore, judged: Bool[np.ndarray, " images"]
     reasons, rows = np.full(len(judged), "", "U10"), np.flatnonzero(judged)
     for start in range(0, len(rows), _IMAGES_A_BATCH):
         batch = rows[start : start + _IMAGES_A_BATCH]
-        pixels = read_rows(store, split.rows[batch])
+        pixels = store.read(split.rows[batch])
         faults = [sharpness(pixels) < BLURRY_BELOW, lesion_share(pixels) < FAR_AWAY_BELOW]
         reasons[batch] = np.select(faults, ["blurry", "far away"], "")
     if (count := np.count_nonzero(reasons != "")) > len(rows) / 2:

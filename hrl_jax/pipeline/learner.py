@@ -169,7 +169,9 @@ class Learner:
         if self.config.ensemble.combine == "svm":
             model = stacked(self.config, model, list(map(softmax, networks)), dataset)
         elif len(labels):
-            temperature = fit_temperature(logits.mean(1), labels, model.class_prior)
+            temperature = fit_temperature(
+                logits.mean(1), labels, model.class_prior, model.temperature
+            )
             model = replace(model, temperature=temperature)
         return Trained(model, model.combine(networks))
 

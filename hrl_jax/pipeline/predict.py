@@ -1,9 +1,8 @@
 """Labels a source's images with trained models, a batch at a time."""
 
 import csv
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -15,9 +14,11 @@ from PIL import Image
 
 from hrl_jax.console import progress, say
 from hrl_jax.data.decoding import UnreadableImage
-from hrl_jax.data.sources import ReadOptions, list_images
+from hrl_jax.data.options import ReadOptions
+from hrl_jax.data.sources import list_images
 from hrl_jax.data.tables import parse_number
 from hrl_jax.errors import UserError
+from hrl_jax.files import Given, OneOrMore, as_names
 from hrl_jax.pipeline.finished import FinishedRun, check_not_part_of_a_run
 from hrl_jax.pipeline.predictions import write_predictions
 from hrl_jax.pipeline.submission import submission_columns, submission_ids
@@ -26,7 +27,6 @@ from hrl_jax.report.text import frequencies
 if TYPE_CHECKING:
     from hrl_jax.inference.classifier import Classifier
 
-Given = str | os.PathLike[str]
 _OVERLAY_SIZE = 448
 
 
@@ -65,7 +65,7 @@ class Labelling:
 
 
 def start_labelling(
-    model: Given | Sequence[Given],
+    model: OneOrMore,
     data: Given,
     *,
     gradcam: Given | None = None,
@@ -74,7 +74,7 @@ def start_labelling(
     **loading: Any,
 ) -> Labelling:
     """`loading` goes to `hrl_jax.load`."""
-    runs = [model] if isinstance(model, str | os.PathLike) else list(model)
+    runs = as_names(model)
     options = ReadOptions(image_column=image_column, image_folder=image_folder)
     # Listing comes before JAX's import, which then reuses the memory that the listing has freed.
     ids, files = list_images(data, options)
@@ -97,7 +97,7 @@ def start_labelling(
 
 
 def predict(
-    model: Given | Sequence[Given], data: Given, out: Given, *, submission: str = "", **options: Any
+    model: OneOrMore, data: Given, out: Given, *, submission: str = "", **options: Any
 ) -> Path:
     """Writes a predictions file for a source's images. `options` are `start_labelling`'s.
 

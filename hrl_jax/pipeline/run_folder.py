@@ -18,7 +18,7 @@ from hrl_jax import devices
 from hrl_jax.data.splits import Split
 from hrl_jax.data.tables import read_table, write_table
 from hrl_jax.errors import UserError, some
-from hrl_jax.files import fingerprint, write_json
+from hrl_jax.files import fingerprint, remove_partial, write_json
 from hrl_jax.pipeline.config import flatten
 from hrl_jax.pipeline.finished import FinishedRun
 from hrl_jax.pipeline.settings import base_config
@@ -76,6 +76,10 @@ class RunFolder:
         devices.wait_for_hosts("run folder read")
         if devices.is_first_host():
             metrics.unlink(missing_ok=True)
+            for pattern in ("predictions", "figures", "parts/**/"):
+                for folder in list(self.path.glob(pattern)):
+                    remove_partial(folder)
+            remove_partial(self.path)
             write_json(self.path / "config.json", self._record | {"data": data})
             more = {} if folds is None else {"fold": np.where(folds < 0, "", folds.astype(str))}
             more |= catalog.attributes

@@ -15,7 +15,7 @@ from hrl_jax.models.backbones import frozen_form
 from hrl_jax.models.network import HEAD_BIAS, HEAD_WEIGHT, Weights
 from hrl_jax.models.weights import load_weights, outline
 from hrl_jax.pipeline.dataset import Dataset
-from hrl_jax.scoring.metrics import fit_temperature
+from hrl_jax.scoring.calibration import fit_temperature
 from hrl_jax.spil.descriptors import Descriptor, describe
 from hrl_jax.spil.discriminant import as_discriminant
 from hrl_jax.spil.ridge import RidgeFit, RidgeOptions, class_shares, fit_ridge

@@ -16,9 +16,10 @@ from hrl_jax.data.folds import Folds
 from hrl_jax.data.options import ReadOptions
 from hrl_jax.data.splits import describe
 from hrl_jax.errors import UserError
+from hrl_jax.files import Given, OneOrMore, as_names
 from hrl_jax.pipeline.config import ConfigSource, flatten, load_config
 from hrl_jax.pipeline.cross_validation import cross_validate, divide
-from hrl_jax.pipeline.dataset import Dataset, Sources, load_dataset, timed
+from hrl_jax.pipeline.dataset import Dataset, load_dataset, timed
 from hrl_jax.pipeline.ensembles import Plan
 from hrl_jax.pipeline.exposure import SEEN_BY_MEMBERS
 from hrl_jax.pipeline.held_out import seen_by_members, unclear, without
@@ -45,19 +46,19 @@ class Run:
 
 
 def train(
-    data: Sources = (),
+    data: OneOrMore = (),
     *,
     config: ConfigSource | None = None,
-    workdir: str | os.PathLike[str] | None = None,
+    workdir: Given | None = None,
     overrides: Mapping[str, Any] | None = None,
-    test_data: Sources = (),
+    test_data: OneOrMore = (),
     profile: bool = False,
 ) -> Run:
     """Trains and scores a classifier, as `hrl train` does. Calling it again resumes.
 
     With no `data`, the default config runs on a small generated set.
     """
-    sources, test_sources = _as_list(data), _as_list(test_data)
+    sources, test_sources = as_names(data), as_names(test_data)
     if not sources and (config is not None or test_sources):
         raise UserError("give --data as well. --data=synthetic is a small generated set.")
     sources = sources or ["synthetic"]
@@ -139,11 +140,6 @@ def _hold_out(config: ConfigDict, dataset: Dataset, plan: Plan) -> tuple[Dataset
     reasons = unclear(split, store, judged & config.data.filter_held_out)
     folds = divide(config, split, reasons) if config.folds else None
     return replace(dataset, split=folds.whole if folds else without(split, reasons)), folds
-
-
-def _as_list(sources: Sources) -> list[str]:
-    several = [sources] if isinstance(sources, str | os.PathLike) else sources
-    return [os.fspath(source) for source in several]
 
 
 def _command(

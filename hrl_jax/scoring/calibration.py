@@ -10,6 +10,7 @@ Prior = Sequence[float] | Float[np.ndarray, " classes"]
 
 _BINS = 10
 _TEMPERATURES = 1e-12, 1e4  # A closed-form model's scores may differ by only millionths.
+_LOG_SPREAD = 0.5  # Of log T around its expected value.
 _LOWEST_LOGIT = -1e4
 _SMALLEST = 1e-15  # Stands in for a probability of 0 under a logarithm.
 
@@ -35,14 +36,16 @@ def fit_temperature(
     logits: Float[np.ndarray, "images classes"],
     labels: Int[np.ndarray, " images"],
     class_prior: Prior | None,
+    expected: float | None = None,
 ) -> float:
     """The T at which softmax(logits / T) has the least log loss (Guo et al. 2017).
 
-    The images are weighted to `class_prior`, the frequencies that the logits assume.
+    The images are weighted to `class_prior`, the frequencies that the logits assume. One image of
+    a rare class may then decide T, which a log-normal prior around an `expected` T prevents.
     """
     logits, labels = np.asarray(logits, float), np.asarray(labels)
     if not len(labels) or not np.ptp(logits, axis=1).any():
-        return 1.0
+        return expected or 1.0
     logits = np.maximum(logits - logits.max(axis=1, keepdims=True), _LOWEST_LOGIT)
     weights = prior_weights(labels, class_prior)
     targets = np.eye(logits.shape[1])[labels]
@@ -55,6 +58,9 @@ def fit_temperature(
     for _ in range(40):
         temperature = (low * high) ** 0.5
         slope = weights @ ((softmax(logits / temperature) - targets) * logits).sum(axis=1)
+        if expected:
+            pull = np.log(expected / temperature) / _LOG_SPREAD**2
+            slope += pull * temperature * (weights @ weights)  # Over the effective sample size.
         low, high = (temperature, high) if slope > 0 else (low, temperature)
     return float(temperature)
 

@@ -6,10 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from hrl_jax.scoring.calibration import fit_temperature
 from hrl_jax.scoring.figures import UNDECIDED, Figures, Scorer, decide
-
-__all__ = ["fit_temperature", "score"]
 
 Scores = dict[str, Any]
 

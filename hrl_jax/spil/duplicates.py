@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -108,7 +107,7 @@ def read_views(
     thirds of the squash makes the worse of the two least: 1.21. `restored` undoes all of it, and
     takes square images for squashed ones.
     """
-    pixels, frames = read_rows(store, rows), store.frames[rows]
+    pixels, frames = store.read(rows), store.frames[rows]
     if restored:
         frames = np.where(frames[:, :1] == frames[:, 1:], _USUAL_FRAME, frames)
     size = pixels.shape[1]
@@ -117,16 +116,6 @@ def read_views(
         (left, top), (right, bottom) = size * (1 - kept) / 2, size * (1 + kept) / 2
         box = (left, top, right, bottom)
         image[:] = Image.fromarray(image).resize((size, size), Image.Resampling.BICUBIC, box)
-    return pixels
-
-
-def read_rows(store: ImageStore, rows: np.ndarray) -> UInt8[np.ndarray, "images size size 3"]:
-    """`store.pixels[rows]`, past the memory map, which would keep every page it has shown."""
-    pixels = np.empty((len(rows), *store.pixels.shape[1:]), np.uint8)
-    with Path(store.pixels.filename).open("rb") as file:  # type: ignore[attr-defined]
-        for image, row in zip(pixels, rows, strict=True):
-            file.seek(int(row) * image.nbytes)
-            file.readinto(image)
     return pixels
 
 

@@ -8,8 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from hrl_jax.scoring.calibration import softmax
-from hrl_jax.scoring.metrics import fit_temperature
+from hrl_jax.scoring.calibration import fit_temperature, softmax
 from hrl_jax.spil.ridge import RidgeOptions, class_shares, fit_ridge
 from hrl_jax.spil.selection import RANKINGS, most_confusing, squared_errors
 

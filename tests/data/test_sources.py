@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from hrl_jax.data import listing
-from hrl_jax.data.sources import ReadOptions, list_images, read_catalog
+from hrl_jax.data.options import ReadOptions
+from hrl_jax.data.sources import list_images, read_catalog
 from hrl_jax.data.store import open_store
 from hrl_jax.errors import UserError
 from tests.data.builders import groups_of, labels_of, make, splits_of, zipped

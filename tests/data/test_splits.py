@@ -2,6 +2,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -147,3 +149,26 @@ def test_a_giant_group_goes_to_training():
 def test_what_cannot_be_split_is_refused(catalog, options, message):
     with pytest.raises(UserError, match=message):
         assign_splits(catalog, NO_LINKS, **options)
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.lists(st.integers(1, 25), min_size=2, max_size=4), st.booleans(), st.data())
+def test_any_small_set_is_split_without_a_leak_or_refused(counts, has_given_test, data):
+    def each_image(values):
+        return data.draw(st.lists(values, min_size=sum(counts), max_size=sum(counts)))
+
+    rows = st.integers(0, sum(counts) - 1)
+    groups, links = each_image(st.integers(0, 200)), data.draw(st.lists(st.tuples(rows, rows)))
+    splits = each_image(st.sampled_from(["", "", "", "test"])) if has_given_test else None
+    catalog = catalog_of(counts, groups, splits)
+    try:
+        split = assign_splits(catalog, np.array(links, int).reshape(-1, 2))
+    except UserError as error:
+        assert "two classes" in str(error) or "no images are left" in str(error)
+        return
+    side = dict(zip(split.rows.tolist(), split.catalog.splits.tolist(), strict=True))
+    related = [*links, *((a, b) for a in side for b in side if groups[a] == groups[b])]
+    assert all(side[a] == side[b] for a, b in related if a in side and b in side)
+    assert sorted([*split.catalog.ids, *split.dropped]) == sorted(catalog.ids)
+    assert all(side[row] == "test" for row in np.flatnonzero(catalog.splits == "test"))
+    assert set(side.values()) == set(SPLITS)

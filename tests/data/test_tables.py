@@ -3,6 +3,8 @@ import random
 
 import openpyxl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from hrl_jax.data.tables import read_table, write_table
 from hrl_jax.errors import UserError
@@ -97,3 +99,31 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(ZeroDivisionError):
         write_table(tmp_path / "t.csv", ["image"], ([1 / n] for n in (1, 0)))
     assert [path.read_text() for path in tmp_path.iterdir()] == ["image\nold\n"]
+
+
+CELLS = st.text("abcXYZ09 ,;|\t\"'=.-_/äéß", max_size=9).map(lambda text: f"x{text}x")
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(
+    rows=st.lists(st.lists(CELLS, min_size=3, max_size=3), min_size=1, max_size=8),
+    delimiter=st.sampled_from(",;\t|"),
+    ending=st.sampled_from(["\n", "\r\n", "\r"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    above=st.lists(
+        st.sampled_from([[], ["Study 4"], ["", "", ""], ["Export", "", ""]]), max_size=3
+    ),
+    blanks=st.sets(st.integers(0, 8)),
+)
+def test_any_cells_in_any_saved_form_read_back(
+    tmp_path_factory, rows, delimiter, ending, encoding, quoting, above, blanks
+):
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    with path.open("w", encoding=encoding, newline="") as file:
+        writer = csv.writer(file, delimiter=delimiter, lineterminator=ending, quoting=quoting)
+        writer.writerows([*above, ["Image ID", "label", "note"]])
+        for index, row in enumerate(rows):
+            writer.writerows([row, *[["", "", ""]] * (index in blanks)])
+    table = read_table(path)
+    assert (table.header, table.rows) == (("Image ID", "label", "note"), rows)

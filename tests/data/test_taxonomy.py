@@ -4,7 +4,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from hrl_jax.data.sources import ReadOptions, read_catalog
+from hrl_jax.data.options import ReadOptions
+from hrl_jax.data.sources import read_catalog
 from hrl_jax.data.taxonomy import at_level, coarser_levels, partition
 from hrl_jax.data.taxonomy_sources import find_tree
 from hrl_jax.errors import UserError

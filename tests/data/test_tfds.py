@@ -7,7 +7,8 @@ import pytest
 
 from hrl_jax.cli.main import main
 from hrl_jax.data import tfds_writer
-from hrl_jax.data.sources import ReadOptions, read_catalog
+from hrl_jax.data.options import ReadOptions
+from hrl_jax.data.sources import read_catalog
 from hrl_jax.data.splits import assign_splits
 from hrl_jax.data.store import open_store
 from hrl_jax.errors import UserError

@@ -7,7 +7,8 @@ from PIL import ImageFilter, ImageOps
 
 import hrl_jax
 from hrl_jax.cli.main import main
-from hrl_jax.data.sources import ReadOptions, read_catalog
+from hrl_jax.data.options import ReadOptions
+from hrl_jax.data.sources import read_catalog
 from hrl_jax.errors import UserError
 from hrl_jax.pipeline.dataset import load_dataset
 from tests.browser import ask

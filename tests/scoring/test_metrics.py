@@ -2,6 +2,8 @@ import json
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from sklearn import metrics as oracle
 
 from hrl_jax.scoring.calibration import calibration, fit_temperature, shift_prior, softmax
@@ -118,3 +120,29 @@ def test_calibration_is_judged_under_the_assumed_frequencies():
     assert calibration(labels, shifted, None)["log_loss"] == pytest.approx(
         oracle.log_loss(labels, shifted)
     )
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.integers(2, 5), st.data())
+def test_any_few_tied_scores_match_scikit_learn_in_any_order(classes, data):
+    labels = np.r_[0:classes, data.draw(st.lists(st.integers(0, classes - 1), max_size=20))]
+    labels = labels.astype(int)
+    row = st.lists(st.sampled_from([0, 1e-9, 0.25, 0.5, 1]), min_size=classes, max_size=classes)
+    values = np.array([data.draw(row) for _ in labels], float)
+    order = data.draw(st.permutations(range(len(labels))))
+    scores, truth = score(labels[order], values[order], "abcde"[:classes]), np.eye(classes)[labels]
+    assert scores["mean_auc"] == pytest.approx(oracle.roc_auc_score(truth, values))
+    expected = oracle.average_precision_score(truth, values)
+    assert scores["mean_average_precision"] == pytest.approx(expected)
+    rivals = np.where(truth, -1, values).max(axis=1)
+    called = np.where(values[truth == 1] > rivals, labels, (labels + 1) % classes)
+    expected = oracle.balanced_accuracy_score(labels, called)
+    assert scores["balanced_accuracy"] == pytest.approx(expected)
+
+
+def test_one_image_of_a_rare_class_cannot_flatten_the_probabilities_but_many_can_move_them():
+    logits, labels = np.tile([2.0, 0], (61, 1)), np.r_[[0] * 60, 1]
+    assert fit_temperature(logits, labels, [0.5, 0.5]) > 1000
+    assert 1 < fit_temperature(logits, labels, [0.5, 0.5], expected=1) < 2
+    labels, logits = gaussian_classes([0.8, 0.2])
+    assert fit_temperature(3 * logits, labels, [0.5, 0.5], expected=1) == pytest.approx(3, rel=0.04)
