@@ -10,6 +10,7 @@ def get_config() -> ConfigDict:
     config.data.image_size = 160
     config.model.name = "resnet18"
     config.model.frozen_stages = 1
+    config.model.frozen_statistics_below = 500
     config.model.closed_form_start = True
     config.model.closed_form_finish = True
 

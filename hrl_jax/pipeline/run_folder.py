@@ -4,7 +4,7 @@ import importlib.metadata
 import json
 import platform
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from hrl_jax.data.splits import Split
 from hrl_jax.data.tables import read_table, write_table
 from hrl_jax.errors import UserError, some
 from hrl_jax.files import fingerprint, remove_partial, write_json
-from hrl_jax.pipeline.config import flatten
+from hrl_jax.pipeline.config import flatten, load_config
 from hrl_jax.pipeline.finished import FinishedRun
 from hrl_jax.pipeline.settings import base_config
 
@@ -53,7 +53,7 @@ class RunFolder:
             "versions": _versions(),
             "devices": devices.describe_devices(),
         }
-        self._earlier = self._read_record()
+        self._earlier = _read_record(path)
         changed = self._check_recipe(self._earlier) if self._earlier else set()
         self._is_extended = bool(changed & _LENGTH_KEYS)
 
@@ -91,21 +91,6 @@ class RunFolder:
 
     def metrics(self) -> dict[str, Any]:
         return FinishedRun(self.path).metrics
-
-    def _read_record(self) -> dict[str, Any] | None:
-        present = [name for name in _RUN_FILES if (self.path / name).exists()]
-        if not present:
-            return None
-        try:
-            record = json.loads((self.path / "config.json").read_bytes())
-            is_newer = record["format"] > FORMAT
-        except (OSError, ValueError, KeyError, TypeError):
-            raise UserError(
-                f"{self.path} holds {some(present)}, but no run's config.json. {_ELSEWHERE}"
-            ) from None
-        if is_newer:
-            raise UserError(f"{self.path} was written by a newer hrl-jax. Upgrade to open it.")
-        return record
 
     def _check_recipe(self, earlier: Mapping[str, Any]) -> set[str]:
         # A key that is newer than the run has, in the base config, the value that changes nothing.
@@ -148,6 +133,31 @@ class RunFolder:
             both = old.keys() & new.keys()
             found[f"another {what} for"] = {i for i in both if old[i][index] != new[i][index]}
         return "; ".join(f"{what} {some(sorted(ids), 3)}" for what, ids in found.items() if ids)
+
+
+def _read_record(path: Path) -> dict[str, Any] | None:
+    present = [name for name in _RUN_FILES if (path / name).exists()]
+    if not present:
+        return None
+    try:
+        record = json.loads((path / "config.json").read_bytes())
+        is_newer = record["format"] > FORMAT
+    except (OSError, ValueError, KeyError, TypeError):
+        raise UserError(
+            f"{path} holds {some(present)}, but no run's config.json. {_ELSEWHERE}"
+        ) from None
+    if is_newer:
+        raise UserError(f"{path} was written by a newer hrl-jax. Upgrade to open it.")
+    return record
+
+
+def as_begun(path: Path, config: ConfigDict, chosen: Collection[str]) -> ConfigDict:
+    """`config` without what `default` has gained since the run in `path` began, unless `chosen`."""
+    earlier = _read_record(path)
+    base, default, now = (flatten(c.to_dict()) for c in (base_config(), load_config(), config))
+    newer = base.keys() - flatten(earlier["config"]).keys() - set(chosen) if earlier else ()
+    undone = {key: base[key] for key in newer if now[key] in (base[key], default[key])}
+    return load_config(config, undone) if undone else config
 
 
 @contextmanager

@@ -43,6 +43,7 @@ def base_config() -> ConfigDict:
                 "name": "resnet50",
                 "weights": "",
                 "frozen_stages": 0,
+                "frozen_statistics_below": 0,
                 "tuned_convolutions": (),
                 "closed_form_start": False,
                 "closed_form_finish": False,

@@ -25,7 +25,7 @@ from hrl_jax.pipeline.exposure import SEEN_BY_MEMBERS
 from hrl_jax.pipeline.held_out import seen_by_members, unclear, without
 from hrl_jax.pipeline.member_configs import as_flags
 from hrl_jax.pipeline.results import summarise, write_results
-from hrl_jax.pipeline.run_folder import RunFolder, locked
+from hrl_jax.pipeline.run_folder import RunFolder, as_begun, locked
 from hrl_jax.pipeline.split_outputs import split_probabilities
 from hrl_jax.pipeline.training_folder import TrainingFolder
 from hrl_jax.spil import duplicates
@@ -65,6 +65,7 @@ def train(
     name = "default" if config is None or isinstance(config, ConfigDict) else os.fspath(config)
     settings = load_config(name if config is None else config, overrides)
     folder = Path(workdir or f"runs/{Path(sources[0]).resolve().stem}-{Path(name).stem}")
+    settings = as_begun(folder.expanduser(), settings, overrides or ())
     command = _command(sources, test_sources, name, settings, folder)
     devices.prepare()
     with locked(folder.expanduser()), devices.advice_when_out_of_memory(_LESS_MEMORY):

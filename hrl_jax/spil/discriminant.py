@@ -6,7 +6,7 @@ from jaxtyping import Float, Int
 from hrl_jax.spil.ridge import RidgeFit
 
 # Holding a group out of a smaller class pushes its scores away from that class.
-_FEWEST_IMAGES = 20
+FEWEST_IMAGES = 20
 
 
 def as_discriminant(
@@ -19,7 +19,7 @@ def as_discriminant(
     """
     scores, one_hot = fit.leave_group_out.astype(float), np.eye(len(class_prior))[labels]
     counts = one_hot.sum(0)
-    if counts.min() < _FEWEST_IMAGES:
+    if counts.min() < FEWEST_IMAGES:
         return fit
     means = one_hot.T @ scores / counts[:, None]
     residuals = scores - means[labels]

@@ -12,10 +12,12 @@ import numpy as np
 import pytest
 from filelock import FileLock
 from PIL import Image
+from safetensors.numpy import load_file
 
 import hrl_jax
 from hrl_jax import cache
 from hrl_jax.cli.main import main
+from hrl_jax.models.weights import load_weights
 
 SMALL = {"data.image_size": 64, "train.epochs": 2, "model.frozen_stages": 3}
 
@@ -55,6 +57,22 @@ def test_a_run_learns_and_writes_the_whole_folder(run):
     tested = [row["image"] for row in rows(run.workdir / "predictions/test.csv")]
     assert tested == [row["image"] for row in split if row["split"] == "test"]
     assert json.loads((run.workdir / "config.json").read_text())["config"]["train"]["epochs"] == 2
+
+
+def test_few_images_tune_the_weights_but_keep_the_pretrained_statistics(run):
+    tuned, start = load_file(run.workdir / "model/member0.safetensors"), load_weights("resnet18")
+    changed = {path for path in start if not np.array_equal(tuned[path], start[path])}
+    assert changed == {p for p in start if p.startswith("layer4") and "running" not in p}
+
+
+def test_a_run_from_before_a_key_existed_goes_on_without_it(run, tmp_path):
+    key, older = "frozen_statistics_below", shutil.copytree(run.workdir, tmp_path / "older")
+    record = json.loads((older / "config.json").read_bytes())
+    del record["config"]["model"][key]
+    (older / "config.json").write_text(json.dumps(record))
+    assert hrl_jax.train(workdir=older, overrides=SMALL).metrics == run.metrics
+    with pytest.raises(hrl_jax.UserError, match=f"{key} was 0, is 500"):
+        hrl_jax.train(workdir=older, overrides=SMALL | {f"model.{key}": 500})
 
 
 def test_the_profile_holds_the_steps_operations(run):
