@@ -10,7 +10,6 @@ def get_config() -> ConfigDict:
     config.data.image_size = 160
     config.model.name = "resnet18"
     config.model.frozen_stages = 1
-    config.model.frozen_statistics_below = 500
     config.model.closed_form_start = True
     config.model.closed_form_finish = True
 
@@ -20,6 +19,7 @@ def get_config() -> ConfigDict:
     config.spil.ranking = "leave_group_out"
 
     config.train.epochs = 8
+    config.train.few_images = 500
     config.train.optimizer = "adamw"
     config.train.learning_rate = 0.0  # The backbone's own.
     config.train.schedule = "one_cycle"

@@ -8,6 +8,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+_SECONDS_BETWEEN_UPDATES = 0.05
 _SECONDS_BETWEEN_LOG_LINES = 30
 
 # Markup is off because messages quote users' file and class names.
@@ -23,7 +24,7 @@ def progress(
     task: str, total: int, unit: str = "images", done: int = 0
 ) -> Iterator[Callable[[int], None]]:
     """Yields `advance(count)`. Shows rate and time left: a bar on a terminal, lines in a log."""
-    started = logged = time.monotonic()
+    started = drawn = logged = time.monotonic()
     done_before = done
     bar = Progress(
         TextColumn("{task.description}", markup=False),
@@ -36,9 +37,12 @@ def progress(
     row = bar.add_task(task, total=total, completed=done, status="")
 
     def advance(count: int) -> None:
-        nonlocal done, logged
+        nonlocal done, drawn, logged
         done += count
         now = time.monotonic()
+        if now - drawn < _SECONDS_BETWEEN_UPDATES:
+            return
+        drawn = now
         rate = (done - done_before) / max(now - started, 1e-9)
         left = timedelta(seconds=round((total - done) / rate)) if rate else "?"
         status = f"{done:,}/{total:,} {unit}, {rate:,.0f}/s, {left} left"

@@ -9,11 +9,8 @@ draws them.
 
 import argparse
 import contextlib
-import importlib.metadata
 import itertools
 import json
-import os
-import platform
 import re
 import shutil
 import statistics
@@ -24,8 +21,8 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import wait
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
+from experiments.output import machine
 from experiments.throughput.plan import SHAPES, comparisons, has_bfloat16
 from experiments.throughput.tables import Record, markdown
 from experiments.throughput.work import Job, jpegs
@@ -64,19 +61,6 @@ def take_turns(workers: Sequence[Worker], repeats: int, profiles: Path) -> Itera
 
 def describe(row: Record) -> str:
     return "{task} {model} {size} {batch}".format(**row)
-
-
-def machine() -> dict[str, Any]:
-    cpuinfo = Path("/proc/cpuinfo").read_text()
-    processor = re.search(r"model name\s*: (.*)", cpuinfo)
-    libraries = ("jax", "flax", "optax", "torch", "timm", "numpy")
-    return {
-        "processor": processor[1] if processor else platform.machine(),
-        "instructions": [f for f in ("avx2", "avx512f", "avx512_bf16", "amx_bf16") if f in cpuinfo],
-        "cores": len(os.sched_getaffinity(0)),
-        "versions": {"python": platform.python_version()}
-        | {name: importlib.metadata.version(name) for name in libraries},
-    }
 
 
 def main() -> None:

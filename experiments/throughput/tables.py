@@ -4,14 +4,12 @@ python -m experiments.throughput.tables
 """
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from experiments.output import save_figure, table
-from hrl_jax.files import write_text
+from experiments.output import replace_section, save_figure, table
 
 type Record = dict[str, Any]
 
@@ -107,9 +105,8 @@ def main() -> None:
     for path in sorted((_ROOT / "experiments" / "results").glob("throughput-*.json")):
         rows = json.loads(path.read_bytes())["rows"]
         plot(rows, page.with_name(f"{path.stem}.svg"))
-        block = f"\n![Ratios to PyTorch]({path.stem}.svg)\n\n{markdown(rows)}\n"
-        between_marks = rf"(?<=<!-- {path.stem} -->).*(?=<!-- end of {path.stem} -->)"
-        write_text(page, re.sub(between_marks, block, page.read_text("utf-8"), flags=re.DOTALL))
+        block = f"![Ratios to PyTorch]({path.stem}.svg)\n\n{markdown(rows)}"
+        replace_section(page, path.stem, block)
 
 
 if __name__ == "__main__":

@@ -67,21 +67,24 @@ def decode(data: bytes, size: int, resize: str = "squash") -> Pixels:
     return decode_views(data, [(size, resize)])[0]
 
 
-def decode_views(data: bytes, views: Sequence[View]) -> list[Pixels]:
-    """Several sizes of one image, each the same as if it had been asked for alone."""
+def decode_views(
+    data: bytes, views: Sequence[View], header: Image.Image | None = None
+) -> list[Pixels]:
+    """Several sizes of one image, each the same as if it had been asked for alone.
+
+    `header` is the file if it is already `opened`: parsing that is most of a small image's time.
+    """
     for view in views:
         check_view(*view)
     decoded: dict[int, Image.Image] = {}
-    pixels = []
-    for size, resize in views:
-        with opened(data) as image:
-            shrink = _shrink(image, size)
-            if shrink not in decoded:
-                # libjpeg shrinks as it decodes. Other formats decline, and are averaged after.
-                drafted = image.draft(None, (image.width // shrink, image.height // shrink))
-                decoded[shrink] = _upright_rgb(image, 1 if drafted else shrink)
-        pixels.append(_view(decoded[shrink], size, resize))
-    return pixels
+    with opened(data, header) as first:
+        shrinks = [_shrink(first, size) for size, _ in views]
+    for shrink in dict.fromkeys(shrinks):
+        with opened(data, None if decoded else first) as image:
+            # libjpeg shrinks as it decodes. Other formats decline, and are averaged after.
+            drafted = image.draft(None, (image.width // shrink, image.height // shrink))
+            decoded[shrink] = _upright_rgb(image, 1 if drafted else shrink)
+    return [_view(decoded[shrink], *view) for shrink, view in zip(shrinks, views, strict=True)]
 
 
 def to_pixels(image: Image.Image, size: int, resize: str = "squash") -> Pixels:
@@ -145,11 +148,11 @@ def map_files[Result](
 
 
 @contextmanager
-def opened(data: bytes) -> Iterator[Image.Image]:
+def opened(data: bytes, header: Image.Image | None = None) -> Iterator[Image.Image]:
     """The image with only its header read. Whatever fails in the block is the file's fault."""
     too_large = f"more than {MAX_PIXELS // 10**6} megapixels"
     try:
-        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        image = header or Image.open(io.BytesIO(data), formats=_FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise UnreadableImage(too_large)
         # One read of the whole file means one release of the GIL, not one every 64 kB.
@@ -168,6 +171,8 @@ def opened(data: bytes) -> Iterator[Image.Image]:
 
 def read_exif(image: Image.Image) -> dict[int, Any]:
     """Empty where the tags are damaged, since the picture itself may be fine."""
+    if image.format == "JPEG" and not image.info.keys() & {"exif", "xmp"}:
+        return {}
     try:
         exif = image.getexif()
         return {**exif.get_ifd(ExifTags.IFD.Exif), **exif}

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from filelock import FileLock
 from jaxtyping import Int, Shaped, UInt8
-from PIL import ExifTags
+from PIL import ExifTags, Image
 
 from hrl_jax.cache import cache_folder, cached_arrays, mark_used, trim
 from hrl_jax.console import progress
@@ -147,10 +147,11 @@ def _fill(files: Sequence[ImageFile] | np.ndarray, views: Sequence[View]) -> dic
     earlier = [_EarlierPixels(view) for view in views]
 
     def work(data: bytes) -> tuple[_Facts, list[Any]]:
-        facts = _describe(data)
+        with decoding.opened(data) as header:
+            facts = _describe(header, data)
         rows = [pixels.get(facts.digests) for pixels in earlier]
         new = [view for view, row in zip(views, rows, strict=True) if row is None]
-        decoded = iter(decoding.decode_views(data, new))
+        decoded = iter(decoding.decode_views(data, new, header))
         return facts, [row or next(decoded) for row in rows]
 
     described, unreadable = [], []
@@ -199,15 +200,13 @@ def _publish(scratch: Path, view: View, digests: np.ndarray) -> None:
         np.save(index, digests)
 
 
-def _describe(data: bytes) -> _Facts:
-    tags = ExifTags.Base
-    with decoding.opened(data) as image:
-        width, height = image.size
-        # Pillow decodes a whole PNG to look for late EXIF, so only the header's is read.
-        skip = image.format == "PNG" and "exif" not in image.info
-        details = {} if skip else decoding.read_exif(image)
-        if details.get(tags.Orientation) in (5, 6, 7, 8) and image.format != "TIFF":
-            width, height = height, width
+def _describe(image: Image.Image, data: bytes) -> _Facts:
+    tags, (width, height) = ExifTags.Base, image.size
+    # Pillow decodes a whole PNG to look for late EXIF, so only the header's is read.
+    skip = image.format == "PNG" and "exif" not in image.info
+    details = {} if skip else decoding.read_exif(image)
+    if details.get(tags.Orientation) in (5, 6, 7, 8) and image.format != "TIFF":
+        width, height = height, width
 
     def text(*names: int) -> str:
         words = (str(details.get(name, "")).strip("\0 ")[:40] for name in names)

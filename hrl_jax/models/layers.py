@@ -14,7 +14,7 @@ from flax import linen as nn
 from jaxtyping import Array, Float
 
 from hrl_jax.models.kernels.activations import gelu
-from hrl_jax.models.kernels.channels import add_bias, excite, squeeze
+from hrl_jax.models.kernels.channels import add_bias, excite, scale_channels, squeeze
 from hrl_jax.models.kernels.convolution import convolve
 from hrl_jax.models.kernels.grouped import convolve_groups
 from hrl_jax.models.kernels.normalisation import Channels, Normalised, batch_norm
@@ -83,6 +83,16 @@ class BatchNorm(Layer):
         is_mutable = self.is_mutable_collection("batch_stats")
         return is_mutable and self.has_variable("batch_stats", "running_mean")
 
+    def tuned_affine(self) -> tuple[Channels, Channels] | None:
+        """Its gain and offset, if its weights are being tuned under frozen statistics."""
+        if not (
+            self.has_variable("params", "weight") and self.has_variable("frozen", "running_var")
+        ):
+            return None
+        scale, bias = (self.get_variable("params", name) for name in NORM_WEIGHTS[:2])
+        mean, variance = (self.get_variable("frozen", name) for name in NORM_WEIGHTS[2:])
+        return gain_and_offset(scale, bias, mean, variance, self.epsilon)
+
     @nn.compact
     def __call__(self, x: Images, form: Callable[..., Normalised] = batch_norm) -> Images:
         """`form` stands in for `batch_norm` where a faster way to the statistics is known."""
@@ -91,6 +101,8 @@ class BatchNorm(Layer):
         stored = [self.weight(n, x.shape[-1], collection="batch_stats") for n in NORM_WEIGHTS[2:]]
         if not follows_batch:
             gain, offset = gain_and_offset(scale, bias, stored[0], stored[1], self.epsilon)
+            if self.has_variable("params", "weight"):
+                return add_bias(scale_channels(x, gain), offset)
             return (x * gain + offset).astype(x.dtype)
         y, *seen = form(x, scale, bias, self.epsilon)
         for name, old, new in zip(NORM_WEIGHTS[2:], stored, seen, strict=True):
@@ -128,7 +140,11 @@ class Conv(Layer):
             if is_worth_widening(sampled, kernel):
                 return norm(sampled, partial(widen_and_norm, kernel[0, 0]))
         operation = convolve if self.groups == 1 else convolve_groups
-        y = operation(x, kernel, self.stride, ((rows, rows), (columns, columns)))
+        padding = (rows, rows), (columns, columns)
+        if norm is not None and not self.bias and (affine := norm.tuned_affine()):
+            # The gain then gets its gradient from the kernel's, with no pass over the images.
+            return add_bias(operation(x, kernel * affine[0], self.stride, padding), affine[1])
+        y = operation(x, kernel, self.stride, padding)
         if self.bias:
             y = add_bias(y, self.weight("bias", self.features))
         if self.has_variable("frozen", "folded_norm"):

@@ -8,7 +8,7 @@ import numpy as np
 
 from hrl_jax import devices
 from hrl_jax.data.options import ReadOptions
-from hrl_jax.data.store import ImageStore
+from hrl_jax.data.store import ImageStore, open_store
 from hrl_jax.data.tables import write_table
 from hrl_jax.errors import UserError, some
 from hrl_jax.files import Given, OneOrMore, as_names, write_json, write_text
@@ -22,6 +22,7 @@ from hrl_jax.spil.findings import Findings, join_groups, join_lesions
 
 _SUMMARY, _PAGE = "audit.json", "report.html"
 _IMAGES_A_BATCH = 8
+_SMALLER_SIZES = (64, 96, 128)
 
 
 def audit(
@@ -45,7 +46,8 @@ def audit(
     catalog, seconds, store = images.catalog, images.seconds, images.stores[duplicates.VIEW]
     groups = join_groups(catalog, images.links)
     with timed(seconds, "Label check"):
-        features = describe(suspects.DESCRIPTOR, network, store, np.arange(len(store)))
+        looked_at = _not_enlarged(store, catalog.files)
+        features = describe(suspects.DESCRIPTOR, network, looked_at, np.arange(len(store)))
         lesions = join_lesions(catalog, images.links)
         doubts = suspects.rank_labels(features, catalog.labels, groups, lesions)
     with timed(seconds, "Sharpness"):
@@ -95,6 +97,12 @@ def _check_free(folder: Path, sources: list[Path]) -> None:
     taken = [name for name in (*_TABLES, _PAGE) if (folder / name).exists()]
     if taken and not (folder / _SUMMARY).exists():
         raise UserError(f"the audit would overwrite {some(taken)} in {folder}. {advice}")
+
+
+def _not_enlarged(store: ImageStore, files: np.ndarray) -> ImageStore:
+    """Enlarging thumbnails shows the network nothing more, at several times the cost."""
+    size = next((size for size in _SMALLER_SIZES if store.frames.max() <= size), None)
+    return open_store(files, size) if size else store
 
 
 def _sharpness(store: ImageStore) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The stage with gradient steps: fine-tuning the network on the 2:1 stream."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from hrl_jax.inference.members import Branched, FineTuned, Joined
 from hrl_jax.inference.model import Member, Model
 from hrl_jax.models.backbones import find_backbone
 from hrl_jax.models.network import Weights
-from hrl_jax.models.weights import frozen_before_last, frozen_paths
+from hrl_jax.models.weights import frozen_before_last, frozen_paths, outline
 from hrl_jax.pipeline.dataset import Dataset
 from hrl_jax.pipeline.split_outputs import split_logits
 from hrl_jax.pipeline.training_folder import TrainingFolder
@@ -25,6 +26,8 @@ from hrl_jax.training.center_loss import CenterLoss
 from hrl_jax.training.feed import Examples, Feed
 from hrl_jax.training.loop import Recipe, Trainer, fit, stream_frequencies
 from hrl_jax.training.optimizers import Optimizer
+
+_UNNORMALISED_RATE = 0.2  # Of the backbone's own, which diverges under frozen statistics.
 
 
 def make_recipe(config: ConfigDict) -> Recipe:
@@ -59,6 +62,22 @@ def make_recipe(config: ConfigDict) -> Recipe:
         center_loss=CenterLoss(train.center_loss, train.center_rate) if train.center_loss else None,
         branches=depths if len(depths) > 1 else (),
     )
+
+
+def for_few_images(config: ConfigDict, recipe: Recipe) -> Recipe:
+    """A small validation set picks an epoch by chance, so the annealed one is kept.
+
+    Batch statistics would move the features from under the head, which few images cannot mend.
+    """
+    recipe = replace(recipe, keeps_last=config.train.schedule == "one_cycle")
+    name, optimizer = config.model.name, recipe.optimizer
+    statistics = [path for path in outline(name).shapes if "/running_" in path]
+    is_pretrained = config.model.weights != "random" and not find_backbone(name).base
+    if not statistics or not is_pretrained or recipe.branches:
+        return recipe
+    rate = config.train.learning_rate or optimizer.learning_rate * _UNNORMALISED_RATE
+    frozen = [*recipe.frozen_paths, *statistics]
+    return replace(recipe, frozen_paths=frozen, optimizer=replace(optimizer, learning_rate=rate))
 
 
 def make_feed(config: ConfigDict, dataset: Dataset, confusing: Sequence[str]) -> Feed:

@@ -16,11 +16,10 @@ from hrl_jax.errors import some
 from hrl_jax.inference.members import ClosedForm, with_ridge_network
 from hrl_jax.inference.model import Member, Model, spread_over
 from hrl_jax.inference.stacking import fit_stack
-from hrl_jax.models.backbones import find_backbone
 from hrl_jax.models.network import Weights
 from hrl_jax.models.weights import random_head
 from hrl_jax.pipeline.dataset import Dataset, timed
-from hrl_jax.pipeline.deep import fine_tune, make_feed, make_recipe
+from hrl_jax.pipeline.deep import fine_tune, for_few_images, make_feed, make_recipe
 from hrl_jax.pipeline.shallow import Extractor, Fit, closed_form_head, fit_on_training_set
 from hrl_jax.pipeline.split_outputs import split_logits
 from hrl_jax.pipeline.training_folder import TrainingFolder
@@ -32,7 +31,6 @@ from hrl_jax.training.feed import check_batch_size
 from hrl_jax.training.loop import Recipe, Trainer
 
 _LEAST_PARTS = 20  # No merged class holds more than this part of a small set.
-_UNNORMALISED_RATE = 0.2  # Of the backbone's own, which diverges under frozen statistics.
 
 
 class Trained(NamedTuple):
@@ -144,11 +142,10 @@ class Learner:
     def trainer(self, dataset: Dataset, repeated: Sequence[str]) -> Trainer:
         """At its first step. `repeated` are the ids of the images that an epoch holds again."""
         config, recipe, weights, joined_width = self.config, self.recipe, self.network.weights, 0
-        if statistics := self._frozen_statistics(dataset):
-            recipe = replace(recipe, frozen_paths=[*recipe.frozen_paths, *statistics])
-            if not config.train.learning_rate:
-                rate = recipe.optimizer.learning_rate * _UNNORMALISED_RATE
-                recipe = replace(recipe, optimizer=replace(recipe.optimizer, learning_rate=rate))
+        counts = np.bincount(dataset.labels("train"))
+        if counts.sum() - counts.max() < config.train.few_images:
+            say("With so few images, also try --config=closed_form. It is often better.")
+            recipe = for_few_images(config, recipe)
         if config.model.join_descriptors:
             fitted = fit_on_training_set(dataset, self.spil, RidgeOptions(hidden=0)).ridge.network
             joined, joined_width = joined_weights(self.spil.weights, fitted), len(fitted.mean)
@@ -161,19 +158,6 @@ class Learner:
             classes = len(dataset.split.catalog.classes)
             head = random_head(config.model.name, classes, config.seed, joined_width)
         return Trainer(recipe, weights | head, make_feed(config, dataset, repeated))
-
-    def _frozen_statistics(self, dataset: Dataset) -> list[str]:
-        """Batch statistics move the features from under the head. Few images cannot mend that."""
-        model, counts = self.config.model, np.bincount(dataset.labels("train"))
-        is_few = counts.sum() - counts.max() < model.frozen_statistics_below
-        is_pretrained = model.weights != "random" and not find_backbone(model.name).base
-        if not is_few or not is_pretrained or self.recipe.branches:
-            return []
-        say(
-            "With so few images, BatchNorm keeps its pretrained statistics. "
-            "--config=closed_form is quicker, and on such sets often better."
-        )
-        return [path for path in self.network.weights if "/running_" in path]
 
     def _finished(self, model: Model, dataset: Dataset) -> Model:
         """Averages the trained head with the ridge solution on the trained features."""

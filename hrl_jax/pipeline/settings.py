@@ -43,7 +43,6 @@ def base_config() -> ConfigDict:
                 "name": "resnet50",
                 "weights": "",
                 "frozen_stages": 0,
-                "frozen_statistics_below": 0,
                 "tuned_convolutions": (),
                 "closed_form_start": False,
                 "closed_form_finish": False,
@@ -69,6 +68,7 @@ def base_config() -> ConfigDict:
             "train": {
                 "epochs": 100,
                 "patience": 10,
+                "few_images": 0,
                 "batch_size": 32,
                 "accumulation": 1,
                 "optimizer": "sgd",

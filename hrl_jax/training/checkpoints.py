@@ -31,8 +31,11 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        context = ocp.Context()
+        context.array.saving.use_compression = False  # Weights hardly shrink, and it takes a core.
         self._checkpointer = ocp.training.Checkpointer(
             folder.resolve(),
+            context=context,
             # By default Orbax silently skips a save while the one before is being written.
             save_decision_policy=ocp.training.save_decision_policies.FixedIntervalPolicy(1),
             preservation_policy=ocp.training.preservation_policies.LatestN(1),

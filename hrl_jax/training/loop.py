@@ -36,6 +36,7 @@ class Recipe:
     backbone: str
     epochs: int
     patience: int = 0  # Epochs without a better validation score before stopping; 0 never stops.
+    keeps_last: bool = False  # Whether the final epoch, once reached, wins over the best one.
     optimizer: Optimizer = field(default_factory=Optimizer)
     augmentation: Augmentation | None = None
     frozen_paths: Collection[str] = ()
@@ -139,7 +140,8 @@ def fit(
             except FloatingPointError:
                 raise _diverged(position) from None
             history, best_epoch = position.history, position.best_epoch
-            if not best_epoch or _merit(row) > _merit(history[best_epoch - 1]):
+            is_kept = not best_epoch or (recipe.keeps_last and row["epoch"] == recipe.epochs)
+            if is_kept or _merit(row) > _merit(history[best_epoch - 1]):
                 best, best_epoch = weights, row["epoch"]
             position = Position([*history, row], best_epoch)
             save()

@@ -15,7 +15,7 @@ from hrl_jax.models.weights import load_weights
 RECIPE = {
     "data.image_size": 48,
     "model.frozen_stages": 3,
-    "model.frozen_statistics_below": 0,
+    "train.few_images": 0,
     "precision": "float32",
     "test_time_augmentation": False,
     "train.batch_size": 64,

@@ -66,13 +66,13 @@ def test_few_images_tune_the_weights_but_keep_the_pretrained_statistics(run):
 
 
 def test_a_run_from_before_a_key_existed_goes_on_without_it(run, tmp_path):
-    key, older = "frozen_statistics_below", shutil.copytree(run.workdir, tmp_path / "older")
+    key, older = "few_images", shutil.copytree(run.workdir, tmp_path / "older")
     record = json.loads((older / "config.json").read_bytes())
-    del record["config"]["model"][key]
+    del record["config"]["train"][key]
     (older / "config.json").write_text(json.dumps(record))
     assert hrl_jax.train(workdir=older, overrides=SMALL).metrics == run.metrics
     with pytest.raises(hrl_jax.UserError, match=f"{key} was 0, is 500"):
-        hrl_jax.train(workdir=older, overrides=SMALL | {f"model.{key}": 500})
+        hrl_jax.train(workdir=older, overrides=SMALL | {f"train.{key}": 500})
 
 
 def test_the_profile_holds_the_steps_operations(run):

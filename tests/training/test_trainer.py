@@ -43,21 +43,25 @@ def one_epoch(trainer):
     return [float(loss) for loss in trainer.losses(1)], trainer.tuned_weights()
 
 
-def test_an_epoch_equals_pytorchs_with_padding_correction_and_frozen_layers(weights):
+@pytest.mark.parametrize("follows_batch", [True, False])
+def test_an_epoch_equals_pytorchs_with_padding_correction_and_frozen_layers(weights, follows_batch):
     timm = pytest.importorskip("timm", reason="timm is the oracle: install the torch extra")
     import torch
 
     optimizer = Optimizer("sgd", 0.01, weight_decay=0.1)
-    losses, tuned = one_epoch(
-        Trainer(recipe(3, optimizer=optimizer, class_correction=True), weights, FEED)
-    )
+    ours = recipe(3, optimizer=optimizer, class_correction=True)
+    if not follows_batch:
+        statistics = [path for path in weights if "/running_" in path]
+        ours = replace(ours, frozen_paths=[*ours.frozen_paths, *statistics])
+        weights = weights | {path: weights[path] + 0.5 for path in statistics if "var" in path}
+    losses, tuned = one_epoch(Trainer(ours, weights, FEED))
 
     def theirs(ours):
         return {k.replace("head", "fc"): torch.tensor(w) for k, w in to_timm(ours).items()}
 
     model = timm.create_model("resnet18", num_classes=3).eval()
     model.load_state_dict(theirs(weights), strict=False)
-    parameters = [*model.layer4.train().parameters(), *model.fc.parameters()]
+    parameters = [*model.layer4.train(follows_batch).parameters(), *model.fc.parameters()]
     sgd = torch.optim.SGD(
         [{"params": [p], "weight_decay": 0.1 * (p.ndim > 1)} for p in parameters], 0.01, 0.9
     )
@@ -95,6 +99,13 @@ def test_patience_stops_training_and_the_best_epoch_is_kept(weights, tmp_path):
     best = fit(trainer, tmp_path, validate, history.append)
     assert [(row["epoch"], row["images"]) for row in history[-1]] == [(e, 22) for e in (1, 2, 3, 4)]
     assert [np.array_equal(best["head/weight"], w) for w in seen] == [False, True, False, False]
+
+
+def test_the_last_epoch_may_be_kept_whatever_its_score(weights, tmp_path):
+    scores = iter([0.9, 0.6])
+    trainer = Trainer(recipe(keeps_last=True), weights, FEED)
+    kept = fit(trainer, tmp_path, lambda _: {"validation_mean_auc": next(scores)}, list)
+    assert np.array_equal(kept["head/weight"], trainer.tuned_weights()["head/weight"])
 
 
 def test_a_run_broken_inside_an_epoch_ends_like_an_unbroken_one(weights, tmp_path):
