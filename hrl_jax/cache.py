@@ -24,7 +24,7 @@ _IN_USE_SECONDS = 24 * 3600
 _OWN_FILE = re.compile(
     r"(\.partial-\w{8}-)?[0-9a-f]{24}\.(npy|npz|rgb|json|zip)|\.\d+\.partial|.+-[0-9a-f]{64}-cache"
 )
-_UNREADABLE_PROGRAM = re.compile(r"Error reading persistent compilation cache entry for '(\w+)'")
+_DAMAGED_PROGRAM = re.compile(r"Error \w+ing persistent compilation cache entry for '(\w+)'")
 
 
 def cache_root() -> Path:
@@ -67,7 +67,7 @@ def replace_damaged_programs() -> None:
     show = warnings.showwarning
 
     def remove_or_show(message: Warning | str, *details: Any, **more: Any) -> None:
-        if damaged := _UNREADABLE_PROGRAM.match(str(message)):
+        if damaged := _DAMAGED_PROGRAM.match(str(message)):
             for path in (cache_root() / "compiled").glob(f"{damaged[1]}-*-cache"):
                 with suppress(OSError):
                     path.unlink()

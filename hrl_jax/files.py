@@ -39,6 +39,10 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         scratch.replace(path)
+    except OSError as error:
+        if error.filename == str(scratch):
+            error.filename = str(path)  # The name that the user knows.
+        raise
     finally:
         _remove(scratch)
 
@@ -52,7 +56,8 @@ def remove_partial(folder: Path) -> None:
 def _remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)
-    path.unlink(missing_ok=True)
+    elif path.exists():
+        path.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import UInt8
 from PIL import ExifTags, Image, ImageOps
+from PIL.ImageFile import ImageFile as PillowFile
 
 from hrl_jax.data.catalog import ImageFile
 from hrl_jax.errors import UserError, suggest
@@ -68,7 +69,7 @@ def decode(data: bytes, size: int, resize: str = "squash") -> Pixels:
 
 
 def decode_views(
-    data: bytes, views: Sequence[View], header: Image.Image | None = None
+    data: bytes, views: Sequence[View], header: PillowFile | None = None
 ) -> list[Pixels]:
     """Several sizes of one image, each the same as if it had been asked for alone.
 
@@ -148,7 +149,7 @@ def map_files[Result](
 
 
 @contextmanager
-def opened(data: bytes, header: Image.Image | None = None) -> Iterator[Image.Image]:
+def opened(data: bytes, header: PillowFile | None = None) -> Iterator[PillowFile]:
     """The image with only its header read. Whatever fails in the block is the file's fault."""
     too_large = f"more than {MAX_PIXELS // 10**6} megapixels"
     try:

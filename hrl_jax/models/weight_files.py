@@ -2,12 +2,14 @@
 
 import errno
 import json
+import logging
 from pathlib import Path
 
 import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
+from hrl_jax.console import say
 from hrl_jax.errors import UserError
 from hrl_jax.models.backbones import find_backbone
 
@@ -88,11 +90,13 @@ def _check_inputs(name: str, repository: str) -> None:
 def _download(repository: str, file: str) -> Path:
     import huggingface_hub
 
-    cached = huggingface_hub.try_to_load_from_cache(repository, file)
+    if isinstance(cached := huggingface_hub.try_to_load_from_cache(repository, file), str):
+        return Path(cached)
+    say(f"Downloading {repository}/{file} from Hugging Face.")
+    # Without a network it would log twenty lines of retries before the one that says so.
+    logging.getLogger("huggingface_hub.utils._http").setLevel(logging.ERROR)
     try:
-        return Path(
-            cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(repository, file)
-        )
+        return Path(huggingface_hub.hf_hub_download(repository, file))
     except Exception as error:  # A broken transfer raises its HTTP or Xet client's own types.
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
             raise UserError(

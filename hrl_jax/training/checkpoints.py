@@ -3,6 +3,8 @@
 import errno
 import os
 import shutil
+import sys
+import zlib
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -71,17 +73,34 @@ class Checkpoints:
         # A write that fails in the background logs pages of tracebacks.
         if shutil.disk_usage(self._folder).free < sum(x.nbytes for x in jax.tree.leaves(copies)):
             raise self._disk_full()
-        self._checkpointer.save_async(self._count, copies, custom_metadata=asdict(position))
+        facts = asdict(position) | {"checksum": _checksum(copies)}
+        self._checkpointer.save_async(self._count, copies, custom_metadata=facts)
 
     def restore[T](self, start: T) -> tuple[T, Position]:
         """The latest arrays and position, or `start` and the beginning."""
         if not self._count:
             return start, Position()
+        report = sys.unraisablehook
+        # After one read fails, each that is still under way complains about Orbax's event loop.
+        sys.unraisablehook = lambda e: "loop is closed" in str(e.exc_value) or report(e)
         try:
-            saved = self._checkpointer.metadata(self._count).custom_metadata
-            return self._checkpointer.load(self._count, start), Position(**saved)  # type: ignore[arg-type]
-        except (OSError, ValueError, KeyError, TypeError) as error:
+            saved: Any = self._checkpointer.metadata(self._count).custom_metadata
+            arrays: Any = self._checkpointer.load(self._count, start)
+            if saved.pop("checksum", None) not in (None, _checksum(arrays)):
+                raise ValueError
+            position = Position(**saved)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
             raise UserError(
-                f"the checkpoint in {self._folder} cannot be read ({type(error).__name__}). "
+                f"the checkpoint in {self._folder} is damaged or cannot be read. "
                 "Restore that folder from a backup, or delete it to train from the start."
             ) from None
+        sys.unraisablehook = report
+        return arrays, position
+
+
+def _checksum(arrays: Any) -> int:
+    """Orbax keeps none of the arrays' bytes."""
+    checksum = 0
+    for array in jax.tree.leaves(arrays):
+        checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+    return checksum

@@ -1,6 +1,7 @@
 """Real processes: killed and resumed, on four devices, and on two hosts."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -109,3 +110,13 @@ def test_two_hosts_killed_and_restarted_give_the_result_of_one(unbroken, tmp_pat
     assert "Resuming" in messages
     assert "Balanced accuracy" in first and "Balanced accuracy" not in second
     assert_same_model(tmp_path, unbroken)
+
+
+def test_a_host_that_has_joined_others_still_ends_on_sigterm():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    program = (
+        f"from hrl_jax import devices; devices.join_hosts({address!r}, 1, 0)\n"
+        "import signal; signal.raise_signal(signal.SIGTERM)"
+    )
+    assert subprocess.run([sys.executable, "-c", program]).returncode == -signal.SIGTERM

@@ -141,6 +141,17 @@ def test_a_save_right_after_another_is_not_lost(tmp_path):
     assert position.steps == arrays["weight"][0] == 2
 
 
+@pytest.mark.parametrize("damage", [lambda b: b[:1000], lambda b: b[:9000] + b"?" + b[9001:]])
+def test_a_damaged_checkpoint_is_refused(tmp_path, damage):
+    arrays = {"w": np.arange(100_000.0)}
+    with Checkpoints(tmp_path) as checkpoints:
+        checkpoints.save(arrays, Position())
+    largest = max(tmp_path.rglob("d/*"), key=lambda path: path.stat().st_size)
+    largest.write_bytes(damage(largest.read_bytes()))
+    with pytest.raises(UserError, match="damaged"), Checkpoints(tmp_path) as checkpoints:
+        checkpoints.restore(arrays)
+
+
 def test_a_full_disk_is_named_and_the_last_checkpoint_stays(tmp_path, monkeypatch):
     nearly_full = shutil.disk_usage(tmp_path)._replace(free=100)
     with pytest.raises(OSError, match="No space"), Checkpoints(tmp_path) as checkpoints:

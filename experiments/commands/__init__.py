@@ -1,0 +1,1 @@
+"""Seconds and memory of every command and Python function."""
