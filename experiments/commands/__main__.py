@@ -8,24 +8,20 @@ Results are saved as they come, and the same command goes on where it stopped.
 import argparse
 import json
 import os
-import re
 import shutil
 import statistics
-import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 from experiments.commands.jobs import JOBS
+from experiments.commands.process import HRL, run
 from experiments.commands.sets import SETS, generate
 from experiments.output import machine, replace_section, table
 from hrl_jax.cache import COMPUTED
 from hrl_jax.files import write_json
 
 _ROOT = Path(__file__).parents[2]
-_HRL = (sys.executable, "-m", "hrl_jax")
 _LARGE = 50_000  # From here on one search serves all jobs, and Python is timed warm alone.
 _CALLS = """
 import sys, time
@@ -45,23 +41,6 @@ _COLUMNS = {
 }
 
 
-def run(*command: Any) -> tuple[float, int, str]:
-    """Seconds, peak megabytes without the mapped cache, and what it printed."""
-    with tempfile.TemporaryFile("w+") as printed, tempfile.TemporaryFile("w+") as messages:
-        started, peak = time.perf_counter(), 0
-        process = subprocess.Popen(command, stdout=printed, stderr=messages)
-        while process.poll() is None:
-            found = re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-            peak = max(peak, int(found[1]) if found else 0)
-            time.sleep(0.01)
-        seconds = time.perf_counter() - started
-        printed.seek(0)
-        messages.seek(0)
-        if process.returncode:
-            sys.exit(f"{command} failed:\n{messages.read()}")
-        return round(seconds, 2), peak // 1024, printed.read()
-
-
 def measure(name: str, data: Path, is_large: bool, folder: Path) -> dict[str, float]:
     trained, outs = folder / "run", [folder / f"out{index}" for index in range(4)]
 
@@ -71,7 +50,7 @@ def measure(name: str, data: Path, is_large: bool, folder: Path) -> dict[str, fl
 
     def command(out: Path) -> tuple[float, int, str]:
         words = JOBS[name].flags.split()
-        return run(*_HRL, *(word.format(data=data, run=trained, out=out) for word in words))
+        return run(*HRL, *(word.format(data=data, run=trained, out=out) for word in words))
 
     os.environ["HRL_CACHE"] = str(folder / "cache")
     for out in folder.glob("out*"):
@@ -94,7 +73,7 @@ def measure(name: str, data: Path, is_large: bool, folder: Path) -> dict[str, fl
 
 def markdown(results: dict[str, Any]) -> str:
     def cell(value: float | None) -> str:
-        return "" if value is None else f"{value:.1f}" if value < 10 else f"{value:,.0f}"
+        return "" if value is None else f"{value:.2g}" if value < 10 else f"{value:,.0f}"
 
     rows = []
     for name in JOBS:
@@ -122,7 +101,7 @@ def main() -> None:
     out, folder = arguments.out, arguments.folder.resolve()
     results = json.loads(out.read_bytes()) if out.exists() else machine() | {"sets": {}}
     for name, word in ("help", "--help"), ("cache", "cache"):
-        results.setdefault(name, statistics.median(run(*_HRL, word)[0] for _ in range(5)))
+        results.setdefault(name, statistics.median(run(*HRL, word)[0] for _ in range(5)))
     for key in arguments.sets:
         done, images = results["sets"].setdefault(key, {}), SETS[key]
         for name in (name for name in JOBS if name in arguments.jobs and name not in done):

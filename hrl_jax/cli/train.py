@@ -22,7 +22,7 @@ def define_flags(values: flags.FlagValues) -> None:
         "config",
         None,
         "A name such as default, closed_form, hrl, baseline, densenet_ensemble, wavelet, taxonomy "
-        "or araguaia, or a config file. --config.KEY=VALUE changes a key.",
+        "or araguaia, a config file, or a run's config.json. --config.KEY=VALUE changes a key.",
         flag_values=values,
     )
     flags.DEFINE_string(

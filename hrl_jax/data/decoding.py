@@ -104,14 +104,6 @@ def as_jpeg_or_png(data: bytes) -> bytes:
         return buffer.getvalue()
 
 
-def decode_many(
-    files: Iterable[ImageFile], size: int, resize: str = "squash"
-) -> Iterator[Pixels | UnreadableImage]:
-    """Each file's pixels in order, or in their place an error that names the file."""
-    check_view(size, resize)
-    return map_files(lambda data: decode(data, size, resize), files)
-
-
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return cores or 1

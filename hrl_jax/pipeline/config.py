@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 
 from hrl_jax.errors import UserError, suggest
 from hrl_jax.files import Given
+from hrl_jax.nested import flatten
 from hrl_jax.pipeline.member_configs import (
     MEMBERS,
     Values,
@@ -93,14 +94,6 @@ def _as_config(values: Values) -> ConfigDict:
     config = base_config()
     config.update_from_flattened_dict(values)
     return config.lock()
-
-
-def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in nested.items():
-        is_section = isinstance(value, Mapping)
-        flat |= flatten(value, f"{prefix}{key}.") if is_section else {prefix + key: value}
-    return flat
 
 
 def _named() -> dict[str, Path]:

@@ -19,7 +19,8 @@ from hrl_jax.data.splits import Split
 from hrl_jax.data.tables import read_table, write_table
 from hrl_jax.errors import UserError, some
 from hrl_jax.files import fingerprint, remove_partial, write_json
-from hrl_jax.pipeline.config import flatten, load_config
+from hrl_jax.nested import flatten
+from hrl_jax.pipeline.config import load_config
 from hrl_jax.pipeline.finished import FinishedRun
 from hrl_jax.pipeline.settings import base_config
 

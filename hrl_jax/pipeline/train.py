@@ -17,7 +17,8 @@ from hrl_jax.data.options import ReadOptions
 from hrl_jax.data.splits import describe
 from hrl_jax.errors import UserError
 from hrl_jax.files import Given, OneOrMore, as_names
-from hrl_jax.pipeline.config import ConfigSource, flatten, load_config
+from hrl_jax.nested import flatten
+from hrl_jax.pipeline.config import ConfigSource, load_config
 from hrl_jax.pipeline.cross_validation import cross_validate, divide
 from hrl_jax.pipeline.dataset import Dataset, load_dataset, timed
 from hrl_jax.pipeline.ensembles import Plan

@@ -11,6 +11,7 @@ from jaxtyping import Float, UInt8
 from hrl_jax.data.catalog import SPLITS, Catalog
 from hrl_jax.data.splits import Split
 from hrl_jax.files import write_text
+from hrl_jax.nested import flatten
 from hrl_jax.report import page, plots, text
 from hrl_jax.scoring.assessment import FEW_GROUPS
 from hrl_jax.scoring.isic import score_weights
@@ -72,8 +73,8 @@ def write_report(folder: Path, report: RunReport) -> None:
         "run_tables": text.run_tables(report.metrics, report.shown),
         "few_groups": FEW_GROUPS,
         "assumed": text.frequencies(catalog.classes, report.metrics["class_prior"]),
-        "settings": dict(_flat(report.config.get("config", {}))),
-        "environment": dict(_flat({k: report.config.get(k, {}) for k in ("devices", "versions")})),
+        "settings": _in_words(report.config.get("config", {})),
+        "environment": _in_words({k: report.config.get(k, {}) for k in ("devices", "versions")}),
         "figures": {
             name: page.data_address(svg.encode(), "image/svg+xml") for name, svg in figures.items()
         },
@@ -110,13 +111,12 @@ def _counts(catalog: Catalog) -> dict[str, dict[str, Any]]:
     }
 
 
-def _flat(tree: Mapping[str, Any], prefix: str = "") -> list[tuple[str, Any]]:
-    pairs = []
-    for key, value in tree.items():
-        if isinstance(value, Mapping):
-            pairs += _flat(value, f"{prefix}{key}.")
-        elif value not in ("", None, []):
-            items = value if isinstance(value, list) else [value]
-            words = (f"{item:g}" if isinstance(item, float) else str(item) for item in items)
-            pairs.append((prefix + key, ", ".join(words)))
-    return pairs
+def _in_words(nested: Mapping[str, Any]) -> dict[str, str]:
+    def words(items: list[Any]) -> str:
+        return ", ".join(f"{item:g}" if isinstance(item, float) else str(item) for item in items)
+
+    return {
+        key: words(value if isinstance(value, list) else [value])
+        for key, value in flatten(nested).items()
+        if value not in ("", None, [])
+    }

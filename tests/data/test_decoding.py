@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from hrl_jax.data.decoding import UnreadableImage, decode, decode_many, decode_views, to_pixels
+from hrl_jax.data.decoding import UnreadableImage, decode, decode_views, map_files, to_pixels
 from hrl_jax.errors import UserError
 from tests.data.builders import encode, make, picture
 
@@ -116,7 +116,7 @@ def test_many_files_come_in_order_with_errors_in_place(tmp_path):
     files = {f"{n}.png": encode(picture(n)) for n in range(70)}
     files |= {"3.png": b"", "40.png": b"text", "69.png": files["69.png"][:300]}
     paths = [make(tmp_path, tables=files) / f"{n}.png" for n in range(71)]
-    for n, result in enumerate(decode_many(paths, 16)):
+    for n, result in enumerate(map_files(lambda data: decode(data, 16), paths)):
         if n in (3, 40, 69, 70):
             assert str(result).startswith(f"{paths[n]}: ")
         else:
@@ -125,14 +125,15 @@ def test_many_files_come_in_order_with_errors_in_place(tmp_path):
 
 def test_only_a_bounded_number_of_files_is_read_ahead(tmp_path):
     paths = iter([make(tmp_path, "a.jpg") / "a.jpg"] * 5000)
-    next(decode_many(paths, 8))
+    next(map_files(lambda data: decode(data, 8), paths))
     assert len(list(paths)) > 4500
 
 
 def test_a_script_without_a_main_guard_runs_once(tmp_path):
     script = make(tmp_path, "a.jpg") / "script.py"
     script.write_text(
-        "from pathlib import Path\nfrom hrl_jax.data.decoding import decode_many\n"
-        "print(len(list(decode_many([Path(__file__).with_name('a.jpg')] * 20, 8))))"
+        "from pathlib import Path\nfrom hrl_jax.data.decoding import decode, map_files\n"
+        "files = [Path(__file__).with_name('a.jpg')] * 20\n"
+        "print(len(list(map_files(lambda data: decode(data, 8), files))))"
     )
     assert subprocess.check_output([sys.executable, script], text=True) == "20\n"

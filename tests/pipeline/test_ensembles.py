@@ -17,8 +17,9 @@ from hrl_jax.data.decoding import decode
 from hrl_jax.data.synthetic import generate
 from hrl_jax.inference.export import stablehlo
 from hrl_jax.inference.model import Model
+from hrl_jax.nested import flatten
 from hrl_jax.pipeline import deep
-from hrl_jax.pipeline.config import flatten, members_of
+from hrl_jax.pipeline.config import members_of
 from hrl_jax.pipeline.member_configs import as_flags
 from hrl_jax.pipeline.predictions import read_predictions
 

@@ -197,7 +197,7 @@ def test_bad_input_is_one_error_and_leaves_no_run(folders, monkeypatch, flags, m
 def test_the_documented_python_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    for page in ("method.md", "training.md"):
+    for page in ("python.md", "configs.md"):
         text = (Path(__file__).parents[2] / "docs" / page).read_text("utf-8")
         for code in re.findall("(?s)```python\n(.*?)```", text):
             exec(code, names)
