@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+# PyTorch's idle threads would spin on the core that the other test process needs.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory, worker_id):
