@@ -45,7 +45,7 @@ def read_state(path: Path) -> dict[str, np.ndarray]:
     try:
         return _read_pytorch(path) if path.suffix in _PYTORCH_SUFFIXES else load_file(path)
     except (OSError, SafetensorError) as error:
-        if "snapshots" in path.parts and path.exists():
+        if path.match("models--timm--*/snapshots/*/*") and path.exists():
             raise UserError(
                 f"the download {path.resolve()} is damaged. Delete it, and it is fetched again."
             ) from None
