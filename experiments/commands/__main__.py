@@ -101,7 +101,8 @@ def main() -> None:
     out, folder = arguments.out, arguments.folder.resolve()
     results = json.loads(out.read_bytes()) if out.exists() else machine() | {"sets": {}}
     for name, word in ("help", "--help"), ("cache", "cache"):
-        results.setdefault(name, statistics.median(run(*HRL, word)[0] for _ in range(5)))
+        if name not in results:
+            results[name] = statistics.median(run(*HRL, word)[0] for _ in range(5))
     for key in arguments.sets:
         done, images = results["sets"].setdefault(key, {}), SETS[key]
         for name in (name for name in JOBS if name in arguments.jobs and name not in done):

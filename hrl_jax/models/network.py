@@ -23,6 +23,11 @@ Pixels = Real[Array, "batch height width 3"]  # From 0 to 255.
 HEAD_WEIGHT, HEAD_BIAS = "head/weight", "head/bias"
 
 
+def is_running_statistic(path: str) -> bool:
+    """Such a weight follows the batches, and gets no gradient."""
+    return "/running_" in path
+
+
 def frozen_features(name: str, weights: Weights, pixels: Pixels, dtype: DTypeLike) -> Features:
     with _precision(dtype):
         return find_backbone(name).module.apply(  # type: ignore[return-value]

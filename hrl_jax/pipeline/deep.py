@@ -15,7 +15,7 @@ from hrl_jax.imaging.augmentation import Augmentation
 from hrl_jax.inference.members import Branched, FineTuned, Joined
 from hrl_jax.inference.model import Member, Model
 from hrl_jax.models.backbones import find_backbone
-from hrl_jax.models.network import Weights
+from hrl_jax.models.network import Weights, is_running_statistic
 from hrl_jax.models.weights import frozen_before_last, frozen_paths, outline
 from hrl_jax.pipeline.dataset import Dataset
 from hrl_jax.pipeline.split_outputs import split_logits
@@ -71,7 +71,7 @@ def for_few_images(config: ConfigDict, recipe: Recipe) -> Recipe:
     """
     recipe = replace(recipe, keeps_last=config.train.schedule == "one_cycle")
     name, optimizer = config.model.name, recipe.optimizer
-    statistics = [path for path in outline(name).shapes if "/running_" in path]
+    statistics = [path for path in outline(name).shapes if is_running_statistic(path)]
     is_pretrained = config.model.weights != "random" and not find_backbone(name).base
     if not statistics or not is_pretrained or recipe.branches:
         return recipe

@@ -154,9 +154,10 @@ def _read_record(path: Path) -> dict[str, Any] | None:
 
 def as_begun(path: Path, config: ConfigDict, chosen: Collection[str]) -> ConfigDict:
     """`config` without what `default` has gained since the run in `path` began, unless `chosen`."""
-    earlier = _read_record(path)
+    if not (earlier := _read_record(path)):
+        return config
     base, default, now = (flatten(c.to_dict()) for c in (base_config(), load_config(), config))
-    newer = base.keys() - flatten(earlier["config"]).keys() - set(chosen) if earlier else ()
+    newer = base.keys() - flatten(earlier["config"]).keys() - set(chosen)
     undone = {key: base[key] for key in newer if now[key] in (base[key], default[key])}
     return load_config(config, undone) if undone else config
 

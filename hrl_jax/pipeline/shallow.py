@@ -17,7 +17,7 @@ from hrl_jax.models.weights import load_weights, outline
 from hrl_jax.pipeline.dataset import Dataset
 from hrl_jax.scoring.calibration import fit_temperature
 from hrl_jax.spil.descriptors import Descriptor, describe
-from hrl_jax.spil.discriminant import FEWEST_IMAGES, as_discriminant
+from hrl_jax.spil.discriminant import as_discriminant, has_small_class
 from hrl_jax.spil.ridge import RidgeFit, RidgeOptions, class_shares, fit_ridge
 
 _USUAL_TEMPERATURE = 0.25  # Of ridge scores: a logistic curve has a slope of a quarter.
@@ -63,7 +63,7 @@ class Fit(NamedTuple):
 
     def temperature(self) -> float:
         """What makes logits of the scores, found without the validation set."""
-        is_biased = np.bincount(self.labels, minlength=len(self.class_prior)).min() < FEWEST_IMAGES
+        is_biased = has_small_class(self.labels, len(self.class_prior))
         expected = _USUAL_TEMPERATURE if is_biased else None
         return fit_temperature(self.ridge.leave_group_out, self.labels, self.class_prior, expected)
 

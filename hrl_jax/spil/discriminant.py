@@ -5,8 +5,12 @@ from jaxtyping import Float, Int
 
 from hrl_jax.spil.ridge import RidgeFit
 
-# Holding a group out of a smaller class pushes its scores away from that class.
-FEWEST_IMAGES = 20
+_FEWEST_IMAGES = 20
+
+
+def has_small_class(labels: Int[np.ndarray, " images"], classes: int) -> bool:
+    """Holding a group out of such a class pushes its scores away from that class."""
+    return bool(np.bincount(labels, minlength=classes).min() < _FEWEST_IMAGES)
 
 
 def as_discriminant(
@@ -17,10 +21,10 @@ def as_discriminant(
     Least squares lets a class that lies between two others be masked by them. This undoes that
     (Hastie, Tibshirani and Buja 1994). It goes by held-out scores, which spread as new images' do.
     """
+    if has_small_class(labels, len(class_prior)):
+        return fit
     scores, one_hot = fit.leave_group_out.astype(float), np.eye(len(class_prior))[labels]
     counts = one_hot.sum(0)
-    if counts.min() < FEWEST_IMAGES:
-        return fit
     means = one_hot.T @ scores / counts[:, None]
     residuals = scores - means[labels]
     within = (residuals.T * (class_prior / counts)[labels]) @ residuals

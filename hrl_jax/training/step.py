@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, UInt8
 from hrl_jax import devices
 from hrl_jax.imaging.augmentation import Augmentation
 from hrl_jax.models.branches import SharedTrunk, as_branch, of_branch, trunk_under
-from hrl_jax.models.network import Weights, head_logits, training_features
+from hrl_jax.models.network import Weights, head_logits, is_running_statistic, training_features
 from hrl_jax.spil.descriptors import Descriptor
 from hrl_jax.spil.joining import join
 from hrl_jax.training.center_loss import CENTRES, CenterLoss
@@ -50,7 +50,7 @@ def start_state(
 ) -> State:
     """On the host. Frozen weights stay out of it, so they get no gradient and no decay."""
     tuned = {path: w for path, w in weights.items() if path not in frozen_paths}
-    stats = {path: w for path, w in tuned.items() if "/running_" in path}
+    stats = {path: w for path, w in tuned.items() if is_running_statistic(path)}
     params = {path: w for path, w in tuned.items() if path not in stats}
     return State(params, stats, starting_state(optimizer, params))
 
