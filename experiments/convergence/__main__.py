@@ -40,17 +40,18 @@ def fix_study(arguments: argparse.Namespace, catalog: Catalog) -> Study:
     classes = catalog.classes
     known = score(catalog.labels, np.eye(len(classes))[catalog.labels], classes)
     is_isic2017 = len(classes) == 3 and "isic2017_mean_auc" in known
+    path = arguments.out / "study.json"
+    before = json.loads(path.read_bytes()) if path.exists() else {}
     study = Study(
         *(arguments.model, arguments.weights, arguments.size, arguments.epochs),
         score="isic2017_mean_auc" if is_isic2017 else "balanced_accuracy",
         split=fingerprint(*(c.tolist() for c in (catalog.ids, catalog.labels, catalog.splits))),
+        precision=before.get("precision") or in_own_process(runs.native_precision),
     )
-    path = arguments.out / "study.json"
-    if not path.exists():
-        write_json(path, asdict(study))
-    before = json.loads(path.read_bytes())
-    if changed := [key for key, value in asdict(study).items() if before[key] != value]:
+    fixed = asdict(study) | before
+    if changed := [key for key, value in asdict(study).items() if fixed[key] != value]:
         raise UserError(f"{path} was made with another {changed[0]}. Give a new --out.")
+    write_json(path, fixed)
     return study
 
 

@@ -22,7 +22,8 @@ from hrl_jax.spil.links import Links
 def epochs(study: Study, arm: Arm, seed: int, catalog: Catalog) -> Iterator[Epoch]:
     devices.prepare()
     changes = {"model.name": study.model, "model.weights": study.weights, "seed": seed}
-    config = load_config(arm.config, changes | {"data.image_size": study.size})
+    changes |= {"data.image_size": study.size, "precision": study.precision}
+    config = load_config(arm.config, changes)
     learner = Learner.of(config)
     views = list(dict.fromkeys(learner.views))
     stores = dict(zip(views, open_stores(catalog.files, views), strict=True))
@@ -53,4 +54,4 @@ def epochs(study: Study, arm: Arm, seed: int, catalog: Catalog) -> Iterator[Epoc
 
 
 def hardware() -> str:
-    return f"{devices.describe_devices()['kind']}, {np.dtype(devices.compute_dtype()).name}"
+    return devices.describe_devices()["kind"]

@@ -38,6 +38,7 @@ class Study:
     epochs: int
     score: str  # A key of `hrl_jax.scoring.metrics.score`.
     split: str  # A fingerprint of the images, their labels and their splits.
+    precision: str  # Kept from the first run, so that arms from several machines compare.
 
 
 class Epoch(NamedTuple):

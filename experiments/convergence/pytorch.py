@@ -23,8 +23,8 @@ _BATCH = 32
 class Network:
     """The HRL paper's optimizer: SGD at 0.001 with momentum 0.9."""
 
-    def __init__(self, study: Study, classes: int, seed: int, bfloat16: bool) -> None:
-        self.device, self.bfloat16 = torch_parts.prepare(), bfloat16
+    def __init__(self, study: Study, classes: int, seed: int) -> None:
+        self.device, self.bfloat16 = torch_parts.prepare(), study.precision == "bfloat16"
         backbone = find_backbone(study.model)
         model = timm.create_model(study.model, num_classes=classes)
         head = {
@@ -68,7 +68,7 @@ def _decode(file: ImageFile, size: int) -> np.ndarray:
 
 
 def epochs(study: Study, _: Arm, seed: int, catalog: Catalog) -> Iterator[Epoch]:
-    network = Network(study, len(catalog.classes), seed, torch_parts.has_bfloat16())
+    network = Network(study, len(catalog.classes), seed)
     with ThreadPoolExecutor() as pool:
         decoded = np.stack(list(pool.map(lambda file: _decode(file, study.size), catalog.files)))
     images, labels, training = (
@@ -89,4 +89,4 @@ def epochs(study: Study, _: Arm, seed: int, catalog: Catalog) -> Iterator[Epoch]
 
 
 def hardware() -> str:
-    return f"{torch_parts.hardware()}, {'bfloat16' if torch_parts.has_bfloat16() else 'float32'}"
+    return torch_parts.hardware()

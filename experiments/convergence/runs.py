@@ -27,6 +27,12 @@ def split_catalog(source: str) -> Catalog:
     return load_dataset(source, ReadOptions(), views=[]).split.catalog
 
 
+def native_precision() -> str:
+    from hrl_jax import devices
+
+    return np.dtype(devices.compute_dtype()).name
+
+
 def _side(arm: Arm) -> Any:
     return importlib.import_module(f"experiments.convergence.{arm.side}")
 
@@ -47,7 +53,8 @@ def curves(study: Study, arm: Arm, seed: int, catalog: Catalog) -> dict[str, Any
                     row["test_melanoma_auc"] = own["auc"]
         rows.append({key: round(value, 5) for key, value in row.items()})
         say(f"{arm.title}, seed {seed}, epoch {len(rows)}: {row['validation_score']:.3f}")
-    return {"hardware": side.hardware(), **{key: [row[key] for row in rows] for key in rows[0]}}
+    columns = {key: [row[key] for row in rows] for key in rows[0]}
+    return {"hardware": f"{side.hardware()}, {study.precision}", **columns}
 
 
 def seconds(study: Study, arm: Arm, seed: int, catalog: Catalog) -> dict[str, Any]:
@@ -58,7 +65,7 @@ def seconds(study: Study, arm: Arm, seed: int, catalog: Catalog) -> dict[str, An
         first_two = itertools.islice(side.epochs(study, arm, seed, catalog), 2)
         ends = [time.perf_counter() - started for _ in first_two]
     return {
-        "hardware": side.hardware(),
+        "hardware": f"{side.hardware()}, {study.precision}",
         "first_epoch": round(ends[0], 2),
         "later_epoch": round(ends[-1] - ends[0], 2),
     }

@@ -35,7 +35,7 @@ def test_the_two_trainers_give_the_same_losses_over_twenty_steps():
     optimizer = make_recipe(load_config("baseline")).optimizer
     weights = load_weights("resnet18") | random_head("resnet18", 3, seed=5)
     ours = Trainer(Recipe("resnet18", 4, optimizer=optimizer, precision="float32"), weights, feed)
-    theirs = Network(Study("resnet18", "", 64, 4, "", ""), 3, seed=5, bfloat16=False)
+    theirs = Network(Study("resnet18", "", 64, 4, "", "", "float32"), 3, seed=5)
 
     def their_step(rows):
         batch = (torch.tensor(array[rows]).to(theirs.device) for array in (pixels, labels))
@@ -75,7 +75,7 @@ def test_paired_differences_equal_scipys_and_the_detectable_one_is_mostly_found(
 
 def test_pytorchs_arm_sees_each_image_once_an_epoch_and_learns():
     pytest.importorskip("timm", reason=NO_TIMM)
-    study = Study("resnet18", "", 32, 2, "balanced_accuracy", "")
+    study = Study("resnet18", "", 32, 2, "balanced_accuracy", "", "float32")
     catalog = runs.split_catalog("synthetic")
     curves = runs.curves(study, ARMS["pytorch"], 0, catalog)
     assert curves["images"] == [np.sum(catalog.splits == "train")] * 2
@@ -91,11 +91,15 @@ def test_the_command_runs_only_what_is_missing_and_keeps_to_one_protocol(tmp_pat
         command.main()
         return {p.name: p.stat().st_mtime_ns for p in tmp_path.glob("*-0.json")}
 
-    first, second = run("--arms", "plain"), run("--arms", "matched", "spil_alone")
+    monkeypatch.setattr(runs, "native_precision", lambda: "float32")
+    first = run("--arms", "plain")
+    monkeypatch.setattr(runs, "native_precision", lambda: "bfloat16")
+    second = run("--arms", "matched", "spil_alone")
     assert len(second) == 3 and first.items() < second.items()
     plain, matched = (
         json.loads((tmp_path / f"{arm}-0.json").read_bytes()) for arm in ("plain", "matched")
     )
+    assert matched["hardware"].endswith("float32")
     assert matched["images"] == [round(1.1 * count) for count in plain["images"]]
     assert all(arm["train_loss"][1] < arm["train_loss"][0] for arm in (plain, matched))
     assert plain["images"] == [np.sum(runs.split_catalog("synthetic").splits == "train")] * 2
