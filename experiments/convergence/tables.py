@@ -34,8 +34,8 @@ def _final(curves: np.ndarray) -> np.ndarray:
 
 def _cell(own: Result, plain: Result, key: str, measure: Measure, digits: int) -> str:
     values = measure(own.curves(key))
-    if never := np.isinf(values).sum():
-        return f"never in {never} of {len(values)}"
+    if np.isinf(values).any():
+        return ", ".join("never" if np.isinf(value) else f"{value:g}" for value in values)
     text = f"{values.mean():.{digits}f}"
     difference = paired(own.by_seed(values), plain.by_seed(measure(plain.curves(key))))
     if difference and own is not plain:

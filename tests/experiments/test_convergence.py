@@ -8,8 +8,9 @@ from sklearn.datasets import load_sample_image
 
 from experiments.convergence import __main__ as command
 from experiments.convergence import runs
-from experiments.convergence.analysis import epochs_to, paired, trailing_mean
+from experiments.convergence.analysis import Result, epochs_to, paired, trailing_mean
 from experiments.convergence.protocol import ARMS, Study, control
+from experiments.convergence.tables import markdown
 from hrl_jax import UserError, load_config
 from hrl_jax.data.sampling import Sampler
 from hrl_jax.models.weights import load_weights, random_head
@@ -60,6 +61,15 @@ def test_a_target_is_reached_by_the_trailing_mean_or_never():
     curves = np.array([[0.3, 0.9, 0.6, 0.9, 0.9], [0.1, 0.1, 0.9, 0.1, 0.1]])
     np.testing.assert_allclose(trailing_mean(curves)[0], [0.3, 0.6, 0.6, 0.8, 0.8])
     assert epochs_to(0.7, curves).tolist() == [4, np.inf]
+
+
+def test_the_table_gives_each_seeds_epoch_where_one_never_gets_there():
+    def arm(*curves):
+        scores = [{"validation_score": curve, "test_score": curve} for curve in curves]
+        return Result(dict(enumerate(scores)), None)
+
+    plain, hrl = arm([0.8] * 4, [0.8] * 4), arm([0.2, 0.8, 0.8, 0.8], [0.5] * 4)
+    assert "| HRL | 2 | 4, never | 4, never | 4, never |" in markdown({"plain": plain, "hrl": hrl})
 
 
 def test_paired_differences_equal_scipys_and_the_detectable_one_is_mostly_found():
