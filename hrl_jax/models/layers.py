@@ -137,7 +137,7 @@ class Conv(Layer):
         is_bare = self.groups == 1 and not (self.bias or rows or columns)
         if is_bare and norm is not None and norm.follows_batch():
             sampled = x[:, :: self.stride, :: self.stride]
-            if is_worth_widening(sampled, kernel):
+            if is_worth_widening(sampled, kernel, self.stride):
                 return norm(sampled, partial(widen_and_norm, kernel[0, 0]))
         operation = convolve if self.groups == 1 else convolve_groups
         padding = (rows, rows), (columns, columns)

@@ -26,11 +26,13 @@ from hrl_jax.models.kernels.windows import Images, Kernel, settled
 Matrix = Float[Array, "inputs outputs"]
 
 
-def is_worth_widening(x: Images, kernel: Kernel) -> bool:
+def is_worth_widening(x: Images, kernel: Kernel, stride: int) -> bool:
     """The extra products must cost less than the passes that they save: on a CPU they are dear."""
     (rows, columns, inputs, outputs), on_cpu = kernel.shape, devices.tracing_for_cpu()
     widens = rows == columns == 1 and outputs >= (6 if on_cpu else 2) * inputs
-    return (on_cpu or devices.tracing_for_gpu()) and widens and x.size >= 16 * inputs**2
+    # XLA aborts at some sizes when it fuses a strided slice into a GPU's matrix product.
+    on_gpu = devices.tracing_for_gpu() and stride == 1
+    return (on_cpu or on_gpu) and widens and x.size >= 16 * inputs**2
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(4,))
