@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 
 # Resolved on first use, so that `hrl --help` never imports JAX.
 _PUBLIC = {

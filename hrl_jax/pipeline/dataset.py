@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -57,9 +58,12 @@ def load_dataset(
     split_fractions: Sequence[float] = (0.7, 0.15, 0.15),
     leaks: str = "drop",
     for_folds: bool = False,
+    saved_links: Path | None = None,
 ) -> Dataset:
     check_split_options(split_fractions, leaks)
-    images = load_images(sources, options, test_sources=test_sources, views=views)
+    images = load_images(
+        sources, options, test_sources=test_sources, views=views, saved_links=saved_links
+    )
     catalog, links = images.catalog, images.links.pairs
     if for_folds:
         split = pooled(catalog, links, leaks)
@@ -71,8 +75,14 @@ def load_dataset(
 
 
 def load_images(
-    sources: OneOrMore, options: ReadOptions, *, test_sources: OneOrMore = (), views: Sequence[View]
+    sources: OneOrMore,
+    options: ReadOptions,
+    *,
+    test_sources: OneOrMore = (),
+    views: Sequence[View],
+    saved_links: Path | None = None,
 ) -> Images:
+    """`saved_links` stand in for the search, in which another CPU may decide a close pair anew."""
     seconds: dict[str, float] = {}
     with timed(seconds, "Reading"):
         catalog = read_catalog(sources, options, test_sources=test_sources)
@@ -82,7 +92,9 @@ def load_images(
         views = list(dict.fromkeys([*views, duplicates.VIEW]))
         stores = dict(zip(views, open_stores(catalog.files, views), strict=True))
     with timed(seconds, "Duplicate search"):
-        links = duplicates.find_links(stores[duplicates.VIEW])
+        store = stores[duplicates.VIEW]
+        links = Links.saved(saved_links, store.digests) if saved_links else None
+        links = duplicates.find_links(store) if links is None else links
     return Images(catalog, stores, links, seconds, tree)
 
 

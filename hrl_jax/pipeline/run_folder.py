@@ -23,12 +23,13 @@ from hrl_jax.nested import flatten
 from hrl_jax.pipeline.config import load_config
 from hrl_jax.pipeline.finished import FinishedRun
 from hrl_jax.pipeline.settings import base_config
+from hrl_jax.spil.links import Links
 
 FORMAT = 1
 
 _RUN_FILES = (
     *("config.json", "split.csv", "confusing.csv", "history.csv", "metrics.json"),
-    *("report.html", "predictions", "model", "checkpoints", "figures", "parts"),
+    *("report.html", "predictions", "model", "checkpoints", "figures", "parts", "links.npz"),
 )
 _SPLIT_COLUMNS = ("image", "label", "group", "split", "digest")
 _FREE_KEYS = {"train.accumulation", "train.images", "train.checkpoint_seconds", "data.image_folder"}
@@ -47,6 +48,7 @@ class RunFolder:
         depends on the number of epochs.
         """
         self.path, self._is_open_ended = path, open_ended
+        self.links = path / "links.npz"
         self._record: dict[str, Any] = {
             "format": FORMAT,
             "config": json.loads(config.to_json()),
@@ -59,12 +61,15 @@ class RunFolder:
         self._is_extended = bool(changed & _LENGTH_KEYS)
 
     def begin(
-        self, split: Split, digests: np.ndarray, folds: np.ndarray | None
+        self, split: Split, links: Links, digests: np.ndarray, folds: np.ndarray | None
     ) -> dict[str, Any] | None:
-        """Refuses other data than before. Returns the metrics if the run is already finished."""
+        """Refuses other data than before. Returns the metrics if the run is already finished.
+
+        `links` and `digests` go by the rows of the source, before any image is left out.
+        """
         catalog = split.catalog
         labels = np.array(catalog.classes)[catalog.labels]
-        columns = (catalog.ids, labels, catalog.groups, catalog.splits, digests)
+        columns = (catalog.ids, labels, catalog.groups, catalog.splits, digests[split.rows])
         rows = list(zip(*(column.tolist() for column in columns), strict=True))
         data = {"layout": catalog.layout, "images": len(rows), "fingerprint": fingerprint(rows)}
         if self._earlier and self._earlier["data"]["fingerprint"] != data["fingerprint"]:
@@ -82,6 +87,7 @@ class RunFolder:
                     remove_partial(folder)
             remove_partial(self.path)
             write_json(self.path / "config.json", self._record | {"data": data})
+            links.save(self.links, digests)
             more = {} if folds is None else {"fold": np.where(folds < 0, "", folds.astype(str))}
             more |= catalog.attributes
             table = zip(*columns, *more.values(), strict=True)

@@ -93,13 +93,14 @@ def _run(
         split_fractions=data.split_fractions,
         leaks=data.leaks,
         for_folds=bool(config.folds),
+        saved_links=run.links,
     )
     dataset, folds = _hold_out(config, dataset, plan)
     split, catalog, store = dataset.split, dataset.split.catalog, dataset.stores[plan.views[0]]
     say(describe(split))
     for own in folds.splits if folds else [split]:
         plan.check(replace(dataset, split=own))
-    if metrics := run.begin(split, store.digests[split.rows], folds.of_image if folds else None):
+    if metrics := run.begin(split, dataset.links, store.digests, folds.of_image if folds else None):
         say(f"{folder} is already finished.")
         return Run(folder, metrics)
 

@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import datetime, timedelta
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
+from hrl_jax.cache import cached_arrays
 from hrl_jax.console import say
+from hrl_jax.files import atomic, fingerprint
 
 # Evidence, strongest first.
 IDENTICAL, COPY, SAME_SKIN, SITTING = "identical", "copy", "same skin", "exif"
@@ -37,6 +40,18 @@ class Links:
     def joined(parts: Sequence["Links"]) -> "Links":
         columns = zip(*(part.columns().values() for part in parts), strict=True)
         return Links(*map(np.concatenate, columns))
+
+    @staticmethod
+    def saved(path: Path, digests: Shaped[np.ndarray, " images"]) -> "Links | None":
+        """None unless the file is whole, and was saved for these images in this order."""
+        columns = cached_arrays(path)
+        if columns is None or columns.pop("images", "") != fingerprint(digests.tolist()):
+            return None
+        return Links(**columns)
+
+    def save(self, path: Path, digests: Shaped[np.ndarray, " images"]) -> None:
+        with atomic(path) as scratch:
+            np.savez_compressed(scratch, images=fingerprint(digests.tolist()), **self.columns())
 
     def __len__(self) -> int:
         return len(self.pairs)

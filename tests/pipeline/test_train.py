@@ -18,6 +18,8 @@ import hrl_jax
 from hrl_jax import cache
 from hrl_jax.cli.main import main
 from hrl_jax.models.weights import load_weights
+from hrl_jax.spil import duplicates
+from hrl_jax.spil.links import Links
 
 SMALL = {"data.image_size": 64, "train.epochs": 2, "model.frozen_stages": 3}
 
@@ -144,6 +146,12 @@ def test_closed_form_classifies_a_folder_a_class_and_notices_other_data(folders,
     shutil.copy(folders / "red/1.png", folders / "red/0.png")
     with pytest.raises(hrl_jax.UserError, match=r"other data: another content for red/0\.png"):
         train()
+
+
+def test_a_run_keeps_its_split_where_the_search_would_link_other_images(run, monkeypatch):
+    assert len({row["group"] for row in rows(run.workdir / "split.csv")[:2]}) == 2
+    monkeypatch.setattr(duplicates, "find_links", lambda _: Links.of([(0, 1)], "copy"))
+    assert hrl_jax.train(workdir=run.workdir, overrides=SMALL).metrics == run.metrics
 
 
 def test_a_damaged_cache_is_computed_again(folders, tmp_path, monkeypatch):
