@@ -11,7 +11,7 @@ import multiprocessing
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -67,9 +67,12 @@ def main() -> None:
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
     parser.add_argument("--seconds", action="store_true", help="time two epochs of each arm")
     arguments = parser.parse_args()
-    catalog = in_own_process(runs.split_catalog, arguments.data)
+    catalog = in_own_process(runs.split_catalog, arguments.data, arguments.out / "links.npz")
     study, folder = fix_study(arguments, catalog), arguments.out
-    measure = runs.seconds if arguments.seconds else runs.curves
+    measure = runs.curves
+    if arguments.seconds:
+        measure = runs.seconds
+        study = replace(study, precision=in_own_process(runs.native_precision))
     for seed in arguments.seeds:
         for name in dict.fromkeys([PLAIN, *arguments.arms]):
             path = folder / f"{name}-{'seconds' if arguments.seconds else seed}.json"

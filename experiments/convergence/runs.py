@@ -5,6 +5,7 @@ import itertools
 import os
 import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,18 @@ from hrl_jax.data.classes import class_key
 from hrl_jax.scoring.metrics import score
 
 
-def split_catalog(source: str) -> Catalog:
-    """The split that `hrl train` makes."""
+def split_catalog(source: str, links: Path) -> Catalog:
+    """The split that `hrl train` makes. The file `links` keeps it the same on other machines."""
     from hrl_jax import devices
     from hrl_jax.data.options import ReadOptions
     from hrl_jax.pipeline.dataset import load_dataset
+    from hrl_jax.spil.duplicates import VIEW
 
     devices.prepare()
-    return load_dataset(source, ReadOptions(), views=[]).split.catalog
+    dataset = load_dataset(source, ReadOptions(), views=[], saved_links=links)
+    if not links.exists():
+        dataset.links.save(links, dataset.stores[VIEW].digests)
+    return dataset.split.catalog
 
 
 def native_precision() -> str:
