@@ -149,8 +149,9 @@ def test_closed_form_classifies_a_folder_a_class_and_notices_other_data(folders,
 
 
 def test_a_run_keeps_its_split_where_the_search_would_link_other_images(run, monkeypatch):
-    assert len({row["group"] for row in rows(run.workdir / "split.csv")[:2]}) == 2
-    monkeypatch.setattr(duplicates, "find_links", lambda _: Links.of([(0, 1)], "copy"))
+    split = rows(run.workdir / "split.csv")
+    assert split[0]["group"] != split[9]["group"]
+    monkeypatch.setattr(duplicates, "find_links", lambda _: Links.of([(0, 9)], "copy"))
     assert hrl_jax.train(workdir=run.workdir, overrides=SMALL).metrics == run.metrics
 
 
