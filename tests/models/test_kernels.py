@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import linen as nn
 from jax import lax
 
 from hrl_jax import devices
@@ -13,6 +14,7 @@ from hrl_jax.models.kernels.normalisation import batch_norm
 from hrl_jax.models.kernels.pooling import average_pool, max_pool
 from hrl_jax.models.kernels.shared_moments import batch_norm_from, channel_moments
 from hrl_jax.models.kernels.widening import widen_and_norm
+from hrl_jax.models.layers import BatchNorm, Conv
 from hrl_jax.models.resnet import Bottleneck, ResNet
 
 
@@ -100,6 +102,21 @@ def test_batch_norm_equals_its_definition(shape):
 
     arguments = [normal(*shape) * 2 + 3, normal(shape[-1]), normal(shape[-1]) + 1]
     assert_same(lambda *a: batch_norm(*a, 1e-5)[0], definition, arguments)
+
+
+@pytest.mark.parametrize(("stride", "is_product"), [(1, True), (2, False)])
+def test_a_gpu_widens_by_a_product_only_where_no_strided_slice_feeds_it(
+    gpu_forms, stride, is_product
+):
+    class Shortcut(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return Conv(16, 1, stride)(x, BatchNorm())
+
+    x = np.zeros((32, 8, 8, 8), np.float32)
+    variables = jax.eval_shape(Shortcut().init, jax.random.key(0), x)
+    program = jax.make_jaxpr(lambda v: Shortcut().apply(v, x, mutable="batch_stats"))(variables)
+    assert ("conv_general_dilated" not in str(program)) == is_product
 
 
 @pytest.mark.parametrize("form", ["widening", "shared moments"])
