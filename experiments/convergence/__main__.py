@@ -1,6 +1,6 @@
 """Does HRL converge sooner than plain training? Runs every arm whose result is not yet on disk.
 
-    python -m experiments.convergence --data=ISIC2017 --out=experiments/results/isic2017
+    python -m experiments.convergence --data=ISIC2017 --out=runs/study-isic2017
 
 Run it once more with --seconds on an idle machine, which times each arm instead.
 """

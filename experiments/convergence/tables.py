@@ -19,7 +19,10 @@ _CURVES = {
     "train_loss": "Training loss, without repeats",
     "test_loss": "Test loss",
 }
-_COLOURS = ("#1b2430", "#98a2b0", "#d55e00", "#56b4e9", "#0072b2", "#e69f00", "#009e73", "#cc79a7")
+_COLOURS = (
+    *("#1b2430", "#98a2b0", "#d55e00", "#56b4e9", "#0072b2"),
+    *("#e69f00", "#009e73", "#cc79a7", "#7b3294"),
+)
 
 type Measure = Callable[[np.ndarray], np.ndarray]  # From each seed's curve to its one figure.
 
@@ -65,6 +68,13 @@ def markdown(results: Mapping[str, Result]) -> str:
     for split in ("validation", "test"):
         rows = [[ARMS[name].title, *_row(own, plain, split)] for name, own in results.items()]
         parts += [f"## {split.capitalize()}", table(header, rows)]
+    if {"hrl", "pytorch"} <= results.keys():
+        pair = results["hrl"], results["pytorch"]
+        rows = [
+            [split.capitalize(), *(_cell(*pair, f"{split}_score", m, 3) for m in (_mean, _final))]
+            for split in ("validation", "test")
+        ]
+        parts += ["## HRL against PyTorch", table(["Split", "Mean over epochs", "Final"], rows)]
     if "test_melanoma_auc" in next(iter(plain.runs.values())):
         rows = [
             [ARMS[name].title, _cell(own, plain, "test_melanoma_auc", _final, 3)]
@@ -82,7 +92,7 @@ def plot(results: Mapping[str, Result], path: Path) -> None:
     """Lines are means over seeds, and the band is the plain arm's range."""
     figure = Figure((11, 11), layout="constrained")
     panels = figure.subplots(len(_CURVES), len(_UNITS), sharex="col", sharey="row")
-    colours = dict(zip(ARMS, itertools.cycle(_COLOURS)))
+    colours = dict(zip(ARMS, _COLOURS, strict=True))
     for row, (key, title) in zip(panels, _CURVES.items(), strict=True):
         row[0].set_ylabel(title)
         for (panel, unit), name in itertools.product(zip(row, _UNITS, strict=True), results):

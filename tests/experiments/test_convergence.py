@@ -63,13 +63,15 @@ def test_a_target_is_reached_by_the_trailing_mean_or_never():
     assert epochs_to(0.7, curves).tolist() == [4, np.inf]
 
 
-def test_the_table_gives_each_seeds_epoch_where_one_never_gets_there():
+def test_the_tables_list_seeds_that_never_get_there_and_set_hrl_against_pytorch():
     def arm(*curves):
         scores = [{"validation_score": curve, "test_score": curve} for curve in curves]
         return Result(dict(enumerate(scores)), None)
 
     plain, hrl = arm([0.8] * 4, [0.8] * 4), arm([0.2, 0.8, 0.8, 0.8], [0.5] * 4)
-    assert "| HRL | 2 | 4, never | 4, never | 4, never |" in markdown({"plain": plain, "hrl": hrl})
+    text = markdown({"plain": plain, "pytorch": arm([0.55] * 4, [0.4] * 4), "hrl": hrl})
+    assert "| HRL | 2 | 4, never | 4, never | 4, never |" in text
+    assert "| Test | 0.575 (+0.100 ± 0.000) |" in text
 
 
 def test_paired_differences_equal_scipys_and_the_detectable_one_is_mostly_found():
