@@ -22,7 +22,8 @@ RECIPE = {
     "train.batch_size": 64,
     "train.epochs": 2,
     "train.optimizer": "sgd",
-    "train.learning_rate": 0.002,
+    # At higher rates, rounding alone flips enough ReLUs to move an update by a hundredth.
+    "train.learning_rate": 0.0005,
     "train.checkpoint_seconds": 0,
 }
 
