@@ -5,6 +5,7 @@ import re
 import time
 import warnings
 import zipfile
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,8 @@ def cached_arrays(path: Path) -> Any:
         else:
             with path.open("rb") as file:
                 arrays = dict(np.load(file))
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+    # A damaged zip header can claim a password or an unknown method, which are RuntimeErrors.
+    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
         return None
     mark_used(path)
     return arrays

@@ -51,7 +51,8 @@ class Links:
 
     def save(self, path: Path, digests: Shaped[np.ndarray, " images"]) -> None:
         with atomic(path) as scratch:
-            np.savez_compressed(scratch, images=fingerprint(digests.tolist()), **self.columns())
+            # `images` comes last, so a zip whose directory ends early has lost it too.
+            np.savez_compressed(scratch, **self.columns(), images=fingerprint(digests.tolist()))
 
     def __len__(self) -> int:
         return len(self.pairs)

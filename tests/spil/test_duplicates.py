@@ -157,3 +157,15 @@ def test_most_of_ham10000s_lesions_are_put_together_again(real_data):
     found = linked_pairs([real_data / "ham10000" / "images" / f"{name}.jpg" for _, name in rows])
     assert len(found & true) >= 0.95 * len(found)
     assert len(found & true) >= 0.8 * len(true)
+
+
+def test_saved_links_with_any_byte_damaged_are_whole_or_absent(tmp_path):
+    path, digests, links = tmp_path / "links.npz", np.array(list("abc")), Links.of([(0, 2)], "copy")
+    links.save(path, digests)
+    whole = path.read_bytes()
+    assert Links.saved(path, digests).pairs.tolist() == [[0, 2]]
+    assert Links.saved(path, digests[::-1]) is None
+    for place, byte in enumerate(whole):
+        path.write_bytes(whole[:place] + bytes([byte ^ 255]) + whole[place + 1 :])
+        found = Links.saved(path, digests)
+        assert found is None or found.pairs.tolist() == [[0, 2]]
