@@ -1,15 +1,20 @@
 """What the PyTorch sides of the experiments share: the device, and augmentation on it."""
 
+import io
 import math
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image, ImageOps
 from torch.nn import functional
 
 from experiments.throughput import plan
 from experiments.throughput.work import AUGMENTATION
 from hrl_jax.allocator import reuse_freed_memory
+from hrl_jax.data.catalog import ImageFile
 
 _YIQ = np.float32([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
 
@@ -33,8 +38,19 @@ def prepare() -> str:
     return device()
 
 
+def decode(files: Iterable[ImageFile], size: int) -> np.ndarray:
+    def one(file: ImageFile) -> np.ndarray:
+        with Image.open(io.BytesIO(file.read_bytes())) as image:
+            image.draft("RGB", (size, size))
+            upright = ImageOps.exif_transpose(image).convert("RGB")
+            return np.asarray(upright.resize((size, size), Image.Resampling.BICUBIC))
+
+    with ThreadPoolExecutor() as pool:
+        return np.stack(list(pool.map(one, files)))
+
+
 def colour_matrices() -> list[Any]:
-    """The last two arguments of `augment`."""
+    """The second and third arguments of `augment`."""
     return [torch.as_tensor(matrix).to(device()) for matrix in (_YIQ, np.linalg.inv(_YIQ))]
 
 
@@ -42,9 +58,9 @@ def _turn(angle: Any) -> Any:
     return torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
 
 
-def augment(images: Any, yiq: Any, rgb: Any) -> Any:
+def augment(images: Any, yiq: Any, rgb: Any, limits: Mapping[str, Any] = AUGMENTATION) -> Any:
     """Crop, rotation and flips in one resampling, then one colour matrix an image."""
-    draws, limits = torch.rand(11, len(images), device=images.device) * 2 - 1, AUGMENTATION
+    draws = torch.rand(11, len(images), device=images.device) * 2 - 1
     side = (1 - (1 - limits["smallest_area"]) * (draws[0] + 1) / 2).sqrt()
     stretch = (draws[1] * math.log(limits["aspect"]) / 2).exp()
     extent = torch.stack([side * stretch, side / stretch], 1).clamp(max=1)

@@ -7,13 +7,9 @@ Run it once more with --seconds on an idle machine, which times each arm instead
 
 import argparse
 import json
-import multiprocessing
 import sys
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -21,16 +17,11 @@ from experiments.convergence import runs
 from experiments.convergence.analysis import read_results
 from experiments.convergence.protocol import ARMS, PLAIN, Study
 from experiments.convergence.tables import markdown, plot
+from experiments.given_split import in_own_process, split_catalog
 from hrl_jax.data.catalog import SPLITS, Catalog
 from hrl_jax.errors import UserError
 from hrl_jax.files import fingerprint, write_json, write_text
 from hrl_jax.scoring.metrics import score
-
-
-def in_own_process[T](function: Callable[..., T], *arguments: Any) -> T:
-    """So that JAX and PyTorch never share threads or an accelerator's memory."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def fix_study(arguments: argparse.Namespace, catalog: Catalog) -> Study:
@@ -67,7 +58,7 @@ def main() -> None:
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
     parser.add_argument("--seconds", action="store_true", help="time two epochs of each arm")
     arguments = parser.parse_args()
-    catalog = in_own_process(runs.split_catalog, arguments.data, arguments.out / "links.npz")
+    catalog = in_own_process(split_catalog, arguments.data, arguments.out / "links.npz")
     study, folder = fix_study(arguments, catalog), arguments.out
     measure = runs.curves
     if arguments.seconds:

@@ -7,16 +7,14 @@ from functools import partial
 import numpy as np
 
 from experiments.convergence.protocol import Arm, Epoch, Study, control
+from experiments.given_split import as_dataset
 from hrl_jax import devices, load_config
 from hrl_jax.data.catalog import Catalog
 from hrl_jax.data.splits import Split
-from hrl_jax.data.store import open_stores
 from hrl_jax.inference.model import Model
-from hrl_jax.pipeline.dataset import Dataset
 from hrl_jax.pipeline.deep import as_model
 from hrl_jax.pipeline.learner import Learner
 from hrl_jax.pipeline.split_outputs import split_logits
-from hrl_jax.spil.links import Links
 
 
 def epochs(study: Study, arm: Arm, seed: int, catalog: Catalog) -> Iterator[Epoch]:
@@ -25,10 +23,7 @@ def epochs(study: Study, arm: Arm, seed: int, catalog: Catalog) -> Iterator[Epoc
     changes |= {"data.image_size": study.size, "precision": study.precision}
     config = load_config(arm.config, changes)
     learner = Learner.of(config)
-    views = list(dict.fromkeys(learner.views))
-    stores = dict(zip(views, open_stores(catalog.files, views), strict=True))
-    split = Split(catalog, np.arange(len(catalog)))
-    dataset = Dataset(catalog, stores, Links.of([], ""), {}, (), split)
+    dataset = as_dataset(catalog, learner.views)
 
     def logits(model: Model, rows: np.ndarray) -> np.ndarray:
         some = replace(dataset, split=Split(catalog.take(rows), rows))

@@ -1,19 +1,16 @@
 """Plain fine-tuning with timm. It shares only the split, the starting weights and the scorer."""
 
-import io
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import timm
 import torch
-from PIL import Image, ImageOps
 from torch.nn import functional
 
 from experiments import torch_parts
 from experiments.convergence.protocol import Arm, Epoch, Study
-from hrl_jax.data.catalog import Catalog, ImageFile
+from hrl_jax.data.catalog import Catalog
 from hrl_jax.models.backbones import find_backbone
 from hrl_jax.models.weights import load_weights, random_head, to_timm
 
@@ -60,21 +57,12 @@ class Network:
         return torch.cat([self._logits(batch) for batch in images.split(_BATCH)]).cpu().numpy()
 
 
-def _decode(file: ImageFile, size: int) -> np.ndarray:
-    with Image.open(io.BytesIO(file.read_bytes())) as image:
-        image.draft("RGB", (size, size))
-        upright = ImageOps.exif_transpose(image).convert("RGB")
-        return np.asarray(upright.resize((size, size), Image.Resampling.BICUBIC))
-
-
 def epochs(study: Study, _: Arm, seed: int, catalog: Catalog) -> Iterator[Epoch]:
     network = Network(study, len(catalog.classes), seed)
-    with ThreadPoolExecutor() as pool:
-        decoded = np.stack(list(pool.map(lambda file: _decode(file, study.size), catalog.files)))
     images, labels, training = (
         torch.as_tensor(values).to(network.device)
         for values in (
-            decoded,
+            torch_parts.decode(catalog.files, study.size),
             catalog.labels.astype(int),
             np.flatnonzero(catalog.splits == "train"),
         )

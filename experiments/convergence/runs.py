@@ -5,7 +5,6 @@ import itertools
 import os
 import tempfile
 import time
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,20 +15,6 @@ from hrl_jax.console import say
 from hrl_jax.data.catalog import Catalog
 from hrl_jax.data.classes import class_key
 from hrl_jax.scoring.metrics import score
-
-
-def split_catalog(source: str, links: Path) -> Catalog:
-    """The split that `hrl train` makes. The file `links` keeps it the same on other machines."""
-    from hrl_jax import devices
-    from hrl_jax.data.options import ReadOptions
-    from hrl_jax.pipeline.dataset import load_dataset
-    from hrl_jax.spil.duplicates import VIEW
-
-    devices.prepare()
-    dataset = load_dataset(source, ReadOptions(), views=[], saved_links=links)
-    if not links.exists():
-        dataset.links.save(links, dataset.stores[VIEW].digests)
-    return dataset.split.catalog
 
 
 def native_precision() -> str:

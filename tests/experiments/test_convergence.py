@@ -88,7 +88,7 @@ def test_paired_differences_equal_scipys_and_the_detectable_one_is_mostly_found(
 def test_pytorchs_arm_sees_each_image_once_an_epoch_and_learns(tmp_path):
     pytest.importorskip("timm", reason=NO_TIMM)
     study = Study("resnet18", "", 32, 2, "balanced_accuracy", "", "float32")
-    catalog = runs.split_catalog("synthetic", tmp_path / "links.npz")
+    catalog = command.split_catalog("synthetic", tmp_path / "links.npz")
     curves = runs.curves(study, ARMS["pytorch"], 0, catalog)
     assert curves["images"] == [np.sum(catalog.splits == "train")] * 2
     assert curves["train_loss"][1] < curves["train_loss"][0]
@@ -114,7 +114,7 @@ def test_the_command_runs_only_what_is_missing_and_keeps_to_one_protocol(tmp_pat
     assert matched["hardware"].endswith("float32")
     assert matched["images"] == [round(1.1 * count) for count in plain["images"]]
     assert all(arm["train_loss"][1] < arm["train_loss"][0] for arm in (plain, matched))
-    splits = runs.split_catalog("synthetic", tmp_path / "links.npz").splits
+    splits = command.split_catalog("synthetic", tmp_path / "links.npz").splits
     assert plain["images"] == [np.sum(splits == "train")] * 2
     assert "| A class-matched tenth | 1 |" in (tmp_path / "tables.md").read_text("utf-8")
     with pytest.raises(UserError, match="another size"):
