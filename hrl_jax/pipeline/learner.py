@@ -113,7 +113,7 @@ class Learner:
             del trainer
             if config.model.closed_form_finish and not self.recipe.branches:
                 with timed(dataset.seconds, "Closed-form finish"):
-                    model = self._finished(model, dataset)
+                    model = self.finished(model, dataset)
         with timed(dataset.seconds, "Prediction"):
             return self._calibrated(model.with_flips(config.test_time_augmentation), dataset)
 
@@ -159,7 +159,7 @@ class Learner:
             head = random_head(config.model.name, classes, config.seed, joined_width)
         return Trainer(recipe, weights | head, make_feed(config, dataset, repeated))
 
-    def _finished(self, model: Model, dataset: Dataset) -> Model:
+    def finished(self, model: Model, dataset: Dataset) -> Model:
         """Averages the trained head with the ridge solution on the trained features."""
         function, weights = cast(Member, model.members[0])
         tuned = replace(self.network, weights=weights)

@@ -1,0 +1,1 @@
+"""What the default recipe is worth beside an expert's PyTorch script."""

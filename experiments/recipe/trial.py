@@ -1,0 +1,45 @@
+"""One whole run on the training images, scored on validation. No trial sees a test image."""
+
+import importlib
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import softmax
+
+from experiments.recipe.source_changes import CHANGES, Changed
+from hrl_jax.data.catalog import Catalog, ImageFile
+from hrl_jax.scoring.metrics import score
+
+type Predict = Callable[[Sequence[ImageFile]], Float[np.ndarray, "images classes"]]  # Logits.
+
+
+class Trial(NamedTuple):
+    side: str  # The module that trains: ours or expert.
+    settings: Mapping[str, Any]  # Ours are changes to `default`, or to the config under "config".
+    seed: int = 0
+
+
+def scores(logits: np.ndarray, catalog: Catalog) -> dict[str, float]:
+    found = score(catalog.labels, softmax(logits.astype(float), axis=1), catalog.classes)
+    is_isic2017 = len(catalog.classes) == 3 and "isic2017_mean_auc" in found
+    auc = found["isic2017_mean_auc" if is_isic2017 else "mean_auc"]
+    return {"mean_auc": round(auc, 5), "balanced_accuracy": round(found["balanced_accuracy"], 5)}
+
+
+def run(trial: Trial, catalog: Catalog, change_source: bool = False) -> dict[str, Any]:
+    """The seconds go from the first import to the validation images' logits."""
+    training, validation = (
+        catalog.take(np.flatnonzero(catalog.splits == split)) for split in ("train", "validation")
+    )
+    started = time.perf_counter()
+    side = importlib.import_module(f"experiments.recipe.{trial.side}")
+    predict: Predict = side.train(trial.settings, trial.seed, training)
+    result = scores(predict(list(validation.files)), validation)
+    result["seconds"] = round(time.perf_counter() - started, 1)
+    for name in CHANGES if change_source else ():
+        changed = [Changed(file, name) for file in validation.files]
+        result[name] = scores(predict(changed), validation)["mean_auc"]
+    return {**trial._asdict(), "hardware": side.hardware(), **result}
