@@ -76,11 +76,17 @@ def markdown(results: Mapping[str, Result]) -> str:
         ]
         parts += ["## HRL against PyTorch", table(["Split", "Mean over epochs", "Final"], rows)]
     if "test_melanoma_auc" in next(iter(plain.runs.values())):
+        # The paper measures its ablations from HRL.
+        others = [name for name in (PLAIN, "hrl") if name in results]
         rows = [
-            [ARMS[name].title, _cell(own, plain, "test_melanoma_auc", _final, 3)]
+            [
+                ARMS[name].title,
+                *(_cell(own, results[other], "test_melanoma_auc", _final, 3) for other in others),
+            ]
             for name, own in results.items()
         ]
-        parts += ["## Melanoma on the test set", table(["Arm", "Final AUC"], rows)]
+        header = ["Arm", *(f"Final AUC, against {ARMS[other].title}" for other in others)]
+        parts += ["## Melanoma on the test set", table(header, rows)]
     if timed := [(ARMS[name].title, own.seconds) for name, own in results.items() if own.seconds]:
         rows = [[title, *map(str, seconds.values())] for title, seconds in timed]
         header = ["Arm", "Hardware", "To the end of the first epoch", "Each later epoch"]
