@@ -7,11 +7,8 @@ The machine must be idle, since every trial is timed.
 
 import argparse
 import json
-import os
 import sys
-import tempfile
 from pathlib import Path
-from typing import Any
 
 from experiments.given_split import in_own_process, split_catalog
 from experiments.output import machine, table
@@ -20,16 +17,9 @@ from experiments.recipe.race import Result, best_rate, mean, race
 from experiments.recipe.source_changes import CHANGES
 from hrl_jax import load_config
 from hrl_jax.console import say
-from hrl_jax.data.catalog import Catalog
 from hrl_jax.errors import UserError
 from hrl_jax.files import fingerprint, write_json, write_text
 from hrl_jax.models.backbones import find_backbone
-
-
-def cold(wanted: trial.Trial, catalog: Catalog) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["HRL_CACHE"] = cache
-        return trial.run(wanted, catalog, change_source=True)
 
 
 def markdown(contestants: dict[str, list[Result]]) -> str:
@@ -69,7 +59,7 @@ def main() -> None:
         recipe = default.to_json() if wanted.side == "ours" else ""
         path = folder / f"{wanted.side}-{fingerprint(wanted, split, machine(), recipe)}.json"
         if not path.exists():
-            write_json(path, result := in_own_process(cold, wanted, catalog))
+            write_json(path, result := in_own_process(trial.cold, wanted, catalog))
             say(f"{wanted}: mean AUC {result['mean_auc']:.4f} in {result['seconds']:,.0f} s")
         return json.loads(path.read_bytes())
 

@@ -1,6 +1,8 @@
 """One whole run on the training images, scored on validation. No trial sees a test image."""
 
 import importlib
+import os
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -43,3 +45,10 @@ def run(trial: Trial, catalog: Catalog, change_source: bool = False) -> dict[str
         changed = [Changed(file, name) for file in validation.files]
         result[name] = scores(predict(changed), validation)["mean_auc"]
     return {**trial._asdict(), "hardware": side.hardware(), **result}
+
+
+def cold(trial: Trial, catalog: Catalog) -> dict[str, Any]:
+    """For a process of its own."""
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["HRL_CACHE"] = cache
+        return run(trial, catalog, change_source=True)
