@@ -10,6 +10,7 @@ import numpy as np
 
 from hrl_jax.data.catalog import Catalog
 from hrl_jax.data.decoding import View
+from hrl_jax.files import fingerprint
 
 if TYPE_CHECKING:
     from hrl_jax.pipeline.dataset import Dataset
@@ -33,6 +34,10 @@ def split_catalog(source: str, links: Path) -> Catalog:
     if not links.exists():
         dataset.links.save(links, dataset.stores[VIEW].digests)
     return dataset.split.catalog
+
+
+def split_fingerprint(catalog: Catalog) -> str:
+    return fingerprint(*(c.tolist() for c in (catalog.ids, catalog.labels, catalog.splits)))
 
 
 def as_dataset(catalog: Catalog, views: Sequence[View]) -> "Dataset":

@@ -17,10 +17,10 @@ from experiments.convergence import runs
 from experiments.convergence.analysis import read_results
 from experiments.convergence.protocol import ARMS, PLAIN, Study
 from experiments.convergence.tables import markdown, plot
-from experiments.given_split import in_own_process, split_catalog
+from experiments.given_split import in_own_process, split_catalog, split_fingerprint
 from hrl_jax.data.catalog import SPLITS, Catalog
 from hrl_jax.errors import UserError
-from hrl_jax.files import fingerprint, write_json, write_text
+from hrl_jax.files import write_json, write_text
 from hrl_jax.scoring.metrics import score
 
 
@@ -36,7 +36,7 @@ def fix_study(arguments: argparse.Namespace, catalog: Catalog) -> Study:
     study = Study(
         *(arguments.model, arguments.weights, arguments.size, arguments.epochs),
         score="isic2017_mean_auc" if is_isic2017 else "balanced_accuracy",
-        split=fingerprint(*(c.tolist() for c in (catalog.ids, catalog.labels, catalog.splits))),
+        split=split_fingerprint(catalog),
         precision=before.get("precision") or in_own_process(runs.native_precision),
     )
     fixed = asdict(study) | before

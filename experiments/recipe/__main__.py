@@ -10,7 +10,7 @@ import json
 import sys
 from pathlib import Path
 
-from experiments.given_split import in_own_process, split_catalog
+from experiments.given_split import in_own_process, split_catalog, split_fingerprint
 from experiments.output import machine, table
 from experiments.recipe import trial
 from experiments.recipe.race import Result, best_rate, mean, race
@@ -52,7 +52,7 @@ def main() -> None:
     if not backbone.is_in_timm:
         raise UserError(f"timm has no {arguments.model}. Give another --model.")
     catalog = in_own_process(split_catalog, arguments.data, folder / "links.npz")
-    split = fingerprint(*(c.tolist() for c in (catalog.ids, catalog.labels, catalog.splits)))
+    split = split_fingerprint(catalog)
 
     def run(wanted: trial.Trial) -> Result:
         # Another split, machine or `default` makes it another trial.
