@@ -1,25 +1,18 @@
 """One split for every run of an experiment, on either side."""
 
-import multiprocessing
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hrl_jax.data.catalog import Catalog
 from hrl_jax.data.decoding import View
 from hrl_jax.files import fingerprint
+from hrl_jax.scoring.metrics import score
 
 if TYPE_CHECKING:
     from hrl_jax.pipeline.dataset import Dataset
-
-
-def in_own_process[T](function: Callable[..., T], *arguments: Any) -> T:
-    """So that JAX and PyTorch never share threads or an accelerator's memory."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def split_catalog(source: str, links: Path) -> Catalog:
@@ -38,6 +31,13 @@ def split_catalog(source: str, links: Path) -> Catalog:
 
 def split_fingerprint(catalog: Catalog) -> str:
     return fingerprint(*(c.tolist() for c in (catalog.ids, catalog.labels, catalog.splits)))
+
+
+def is_isic2017(catalog: Catalog) -> bool:
+    """Whether it has just that challenge's classes, so that the challenge's own score applies."""
+    classes = catalog.classes
+    known = score(catalog.labels, np.eye(len(classes))[catalog.labels], classes)
+    return len(classes) == 3 and "isic2017_mean_auc" in known
 
 
 def as_dataset(catalog: Catalog, views: Sequence[View]) -> "Dataset":

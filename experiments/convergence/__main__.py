@@ -11,31 +11,26 @@ import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 
-import numpy as np
-
 from experiments.convergence import runs
 from experiments.convergence.analysis import read_results
 from experiments.convergence.protocol import ARMS, PLAIN, Study
 from experiments.convergence.tables import markdown, plot
-from experiments.given_split import in_own_process, split_catalog, split_fingerprint
+from experiments.given_split import is_isic2017, split_catalog, split_fingerprint
+from experiments.processes import in_own_process
 from hrl_jax.data.catalog import SPLITS, Catalog
 from hrl_jax.errors import UserError
 from hrl_jax.files import write_json, write_text
-from hrl_jax.scoring.metrics import score
 
 
 def fix_study(arguments: argparse.Namespace, catalog: Catalog) -> Study:
     """Written before the first run, and the same for every later one in that folder."""
     if missing := set(SPLITS) - set(catalog.splits):
         raise UserError(f"{arguments.data} has no {missing.pop()} images, which the study needs.")
-    classes = catalog.classes
-    known = score(catalog.labels, np.eye(len(classes))[catalog.labels], classes)
-    is_isic2017 = len(classes) == 3 and "isic2017_mean_auc" in known
     path = arguments.out / "study.json"
     before = json.loads(path.read_bytes()) if path.exists() else {}
     study = Study(
         *(arguments.model, arguments.weights, arguments.size, arguments.epochs),
-        score="isic2017_mean_auc" if is_isic2017 else "balanced_accuracy",
+        score="isic2017_mean_auc" if is_isic2017(catalog) else "balanced_accuracy",
         split=split_fingerprint(catalog),
         precision=before.get("precision") or in_own_process(runs.native_precision),
     )

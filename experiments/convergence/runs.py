@@ -2,8 +2,6 @@
 
 import importlib
 import itertools
-import os
-import tempfile
 import time
 from typing import Any
 
@@ -11,6 +9,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from experiments.convergence.protocol import Arm, Study, watched_rows
+from experiments.processes import empty_cache
 from hrl_jax.console import say
 from hrl_jax.data.catalog import Catalog
 from hrl_jax.data.classes import class_key
@@ -49,8 +48,7 @@ def curves(study: Study, arm: Arm, seed: int, catalog: Catalog) -> dict[str, Any
 
 def seconds(study: Study, arm: Arm, seed: int, catalog: Catalog) -> dict[str, Any]:
     """From empty caches, so the first epoch includes imports, decoding, S-PIL and compiling."""
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["HRL_CACHE"] = cache
+    with empty_cache():
         started, side = time.perf_counter(), _side(arm)
         first_two = itertools.islice(side.epochs(study, arm, seed, catalog), 2)
         ends = [time.perf_counter() - started for _ in first_two]

@@ -10,8 +10,9 @@ import json
 import sys
 from pathlib import Path
 
-from experiments.given_split import in_own_process, split_catalog, split_fingerprint
+from experiments.given_split import split_catalog, split_fingerprint
 from experiments.output import machine, table
+from experiments.processes import in_own_process
 from experiments.recipe import trial
 from experiments.recipe.race import Result, best_rate, mean, race
 from experiments.recipe.source_changes import CHANGES

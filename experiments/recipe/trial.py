@@ -1,8 +1,6 @@
 """One whole run on the training images, scored on validation. No trial sees a test image."""
 
 import importlib
-import os
-import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +9,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import softmax
 
+from experiments.given_split import is_isic2017
+from experiments.processes import empty_cache
 from experiments.recipe.source_changes import CHANGES, Changed
 from hrl_jax.data.catalog import Catalog, ImageFile
 from hrl_jax.scoring.metrics import score
@@ -26,8 +26,7 @@ class Trial(NamedTuple):
 
 def scores(logits: np.ndarray, catalog: Catalog) -> dict[str, float]:
     found = score(catalog.labels, softmax(logits.astype(float), axis=1), catalog.classes)
-    is_isic2017 = len(catalog.classes) == 3 and "isic2017_mean_auc" in found
-    auc = found["isic2017_mean_auc" if is_isic2017 else "mean_auc"]
+    auc = found["isic2017_mean_auc" if is_isic2017(catalog) else "mean_auc"]
     return {"mean_auc": round(auc, 5), "balanced_accuracy": round(found["balanced_accuracy"], 5)}
 
 
@@ -49,6 +48,5 @@ def run(trial: Trial, catalog: Catalog, change_source: bool = False) -> dict[str
 
 def cold(trial: Trial, catalog: Catalog) -> dict[str, Any]:
     """For a process of its own."""
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["HRL_CACHE"] = cache
+    with empty_cache():
         return run(trial, catalog, change_source=True)
