@@ -13,6 +13,7 @@ from experiments.convergence.protocol import ARMS, PLAIN
 from experiments.output import save_figure, table
 
 _UNITS = ("epochs", "images", "seconds")
+_RIVALS = ("pytorch", "random", "matched")
 _CURVES = {
     "validation_score": "Validation score, trailing mean",
     "test_score": "Test score, trailing mean",
@@ -68,13 +69,19 @@ def markdown(results: Mapping[str, Result]) -> str:
     for split in ("validation", "test"):
         rows = [[ARMS[name].title, *_row(own, plain, split)] for name, own in results.items()]
         parts += [f"## {split.capitalize()}", table(header, rows)]
-    if {"hrl", "pytorch"} <= results.keys():
-        pair = results["hrl"], results["pytorch"]
+    if "hrl" in results and (rivals := [name for name in _RIVALS if name in results]):
         rows = [
-            [split.capitalize(), *(_cell(*pair, f"{split}_score", m, 3) for m in (_mean, _final))]
-            for split in ("validation", "test")
+            [
+                *(ARMS[name].title, split.capitalize()),
+                *(
+                    _cell(results["hrl"], results[name], f"{split}_score", m, 3)
+                    for m in (_mean, _final)
+                ),
+            ]
+            for name, split in itertools.product(rivals, ("validation", "test"))
         ]
-        parts += ["## HRL against PyTorch", table(["Split", "Mean over epochs", "Final"], rows)]
+        header = ["Against", "Split", "Mean over epochs", "Final"]
+        parts += ["## HRL against PyTorch and the controls", table(header, rows)]
     if "test_melanoma_auc" in next(iter(plain.runs.values())):
         # The paper measures its ablations from HRL.
         others = [name for name in (PLAIN, "hrl") if name in results]

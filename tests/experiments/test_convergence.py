@@ -63,15 +63,17 @@ def test_a_target_is_reached_by_the_trailing_mean_or_never():
     assert epochs_to(0.7, curves).tolist() == [4, np.inf]
 
 
-def test_the_tables_list_seeds_that_never_get_there_and_set_hrl_against_pytorch():
+def test_the_tables_list_seeds_that_never_get_there_and_set_hrl_against_its_rivals():
     def arm(*curves):
         scores = [{"validation_score": curve, "test_score": curve} for curve in curves]
         return Result(dict(enumerate(scores)), None)
 
     plain, hrl = arm([0.8] * 4, [0.8] * 4), arm([0.2, 0.8, 0.8, 0.8], [0.5] * 4)
-    text = markdown({"plain": plain, "pytorch": arm([0.55] * 4, [0.4] * 4), "hrl": hrl})
+    rivals = {"pytorch": arm([0.55] * 4, [0.4] * 4), "matched": arm([0.7] * 4, [0.55] * 4)}
+    text = markdown({"plain": plain, "hrl": hrl, **rivals})
     assert "| HRL | 2 | 4, never | 4, never | 4, never |" in text
-    assert "| Test | 0.575 (+0.100 ± 0.000) |" in text
+    assert "| PyTorch, plain | Test | 0.575 (+0.100 ± 0.000) |" in text
+    assert "| A class-matched tenth | Validation | 0.575 (-0.050 ± 0.000) |" in text
 
 
 def test_paired_differences_equal_scipys_and_the_detectable_one_is_mostly_found():
