@@ -9,7 +9,7 @@ import numpy as np
 from hrl_jax.data.catalog import Catalog
 from hrl_jax.data.decoding import View
 from hrl_jax.files import fingerprint
-from hrl_jax.scoring.metrics import score
+from hrl_jax.scoring.figures import isic2017_tasks
 
 if TYPE_CHECKING:
     from hrl_jax.pipeline.dataset import Dataset
@@ -35,9 +35,7 @@ def split_fingerprint(catalog: Catalog) -> str:
 
 def is_isic2017(catalog: Catalog) -> bool:
     """Whether it has just that challenge's classes, so that the challenge's own score applies."""
-    classes = catalog.classes
-    known = score(catalog.labels, np.eye(len(classes))[catalog.labels], classes)
-    return len(classes) == 3 and "isic2017_mean_auc" in known
+    return len(catalog.classes) == 3 and isic2017_tasks(catalog.classes) is not None
 
 
 def as_dataset(catalog: Catalog, views: Sequence[View]) -> "Dataset":

@@ -109,7 +109,7 @@ class Scorer:
             counted += [flagged, truth & flagged]
             self._has_threshold = np.where(np.isnan(cuts), np.nan, 1.0)
         self._counted = [[np.flatnonzero(rows) for rows in masks] for masks in counted]
-        self._two_tasks = _isic2017_tasks(classes)
+        self._two_tasks = isic2017_tasks(classes)
 
     def by_class(self, weights: Weights) -> Figures:
         total = weights.sum(axis=0)
@@ -158,7 +158,7 @@ class Scorer:
         return means | figures
 
 
-def _isic2017_tasks(classes: Sequence[str]) -> np.ndarray | None:
+def isic2017_tasks(classes: Sequence[str]) -> np.ndarray | None:
     """The columns of melanoma and of seborrheic keratosis, if there are both."""
     keys, tasks = list(map(class_key, classes)), ("melanoma", "seborrheic keratosis")
     return np.array([keys.index(task) for task in tasks]) if set(tasks) <= set(keys) else None
