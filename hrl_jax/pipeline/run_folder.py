@@ -19,7 +19,7 @@ from hrl_jax.data.splits import Split
 from hrl_jax.data.tables import read_table, write_table
 from hrl_jax.errors import UserError, some
 from hrl_jax.files import fingerprint, remove_partial, write_json
-from hrl_jax.nested import flatten
+from hrl_jax.nested import flatten, within
 from hrl_jax.pipeline.config import load_config
 from hrl_jax.pipeline.finished import FinishedRun
 from hrl_jax.pipeline.settings import base_config
@@ -58,6 +58,9 @@ class RunFolder:
         }
         self._earlier = _read_record(path)
         changed = self._check_recipe(self._earlier) if self._earlier else set()
+        if self._earlier:
+            # `as_begun` goes by the keys that the record lacks, also when it resumes the next time.
+            self._record["config"] = within(self._record["config"], self._earlier["config"])
         self._is_extended = bool(changed & _LENGTH_KEYS)
 
     def begin(

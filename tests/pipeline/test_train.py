@@ -77,6 +77,20 @@ def test_a_run_from_before_a_key_existed_goes_on_without_it(run, tmp_path):
         hrl_jax.train(workdir=older, overrides=SMALL | {f"train.{key}": 500})
 
 
+def test_such_a_run_can_be_resumed_more_than_once(folders, tmp_path):
+    def train(**changes):
+        changes["data.image_size"] = 32
+        return hrl_jax.train(folders, config="closed_form", workdir=older, overrides=changes)
+
+    older = tmp_path / "older"
+    train(**{"train.few_images": 0})
+    record = json.loads((older / "config.json").read_bytes())
+    del record["config"]["train"]["few_images"]
+    (older / "config.json").write_text(json.dumps(record))
+    (older / "metrics.json").unlink()
+    assert train().metrics == train().metrics
+
+
 def test_the_profile_holds_the_steps_operations(run):
     from jax.profiler import ProfileData
 
