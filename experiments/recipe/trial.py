@@ -3,6 +3,7 @@
 import importlib
 import time
 from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,19 +25,25 @@ class Trial(NamedTuple):
     seed: int = 0
 
 
+def part(catalog: Catalog, split: str) -> Catalog:
+    return catalog.take(np.flatnonzero(catalog.splits == split))
+
+
+def auc_name(catalog: Catalog) -> str:
+    return "isic2017_mean_auc" if is_isic2017(catalog) else "mean_auc"
+
+
 def scores(logits: np.ndarray, catalog: Catalog) -> dict[str, float]:
     found = score(catalog.labels, softmax(logits.astype(float), axis=1), catalog.classes)
-    auc = found["isic2017_mean_auc" if is_isic2017(catalog) else "mean_auc"]
+    auc = found[auc_name(catalog)]
     return {"mean_auc": round(auc, 5), "balanced_accuracy": round(found["balanced_accuracy"], 5)}
 
 
 def run(trial: Trial, catalog: Catalog, change_source: bool = False) -> dict[str, Any]:
     """The seconds go from the first import to the validation images' logits."""
-    training, validation = (
-        catalog.take(np.flatnonzero(catalog.splits == split)) for split in ("train", "validation")
-    )
+    training, validation = part(catalog, "train"), part(catalog, "validation")
     started = time.perf_counter()
-    side = importlib.import_module(f"experiments.recipe.{trial.side}")
+    side = _side(trial)
     predict: Predict = side.train(trial.settings, trial.seed, training)
     result = scores(predict(list(validation.files)), validation)
     result["seconds"] = round(time.perf_counter() - started, 1)
@@ -44,6 +51,15 @@ def run(trial: Trial, catalog: Catalog, change_source: bool = False) -> dict[str
         changed = [Changed(file, name) for file in validation.files]
         result[name] = scores(predict(changed), validation)["mean_auc"]
     return {**trial._asdict(), "hardware": side.hardware(), **result}
+
+
+def validation_logits(trial: Trial, catalog: Catalog) -> Float[np.ndarray, "images classes"]:
+    predict: Predict = _side(trial).train(trial.settings, trial.seed, part(catalog, "train"))
+    return predict(list(part(catalog, "validation").files))
+
+
+def _side(trial: Trial) -> ModuleType:
+    return importlib.import_module(f"experiments.recipe.{trial.side}")
 
 
 def cold(trial: Trial, catalog: Catalog) -> dict[str, Any]:

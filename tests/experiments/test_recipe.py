@@ -6,10 +6,11 @@ import pytest
 from PIL import Image
 
 from experiments.given_split import split_catalog
-from experiments.recipe import trial
+from experiments.recipe import levers, trial
 from experiments.recipe.race import best_rate, race
 from experiments.recipe.source_changes import Changed
 from hrl_jax import load_config
+from tests.invented_runs import invent_catalog
 
 NETWORK = {"model": "resnet18.tv_in1k", "size": 32}
 
@@ -65,3 +66,16 @@ def test_a_trial_learns_without_opening_a_test_image(side, settings, tmp_path):
     catalog.files[catalog.splits == "test"] = None
     result = trial.run(trial.Trial(side, settings), catalog)
     assert result["mean_auc"] > 0.75
+
+
+def test_the_lever_table_sets_each_trial_against_the_first():
+    catalog = invent_catalog()
+    right = np.eye(len(catalog.classes))[catalog.labels]
+    table = levers.markdown({"Nothing": 0 * right, "Better": right}, catalog).splitlines()
+    assert table[2].endswith("| 0.500 |  |")
+    assert table[3] == "| Better | 1.000 | 1.000 | +0.500 (+0.500 to +0.500) |"
+
+
+def test_every_lever_changes_the_default():
+    configs = {load_config("default", change).to_json() for change in levers.LEVERS.values()}
+    assert len(configs) == len(levers.LEVERS)
