@@ -71,12 +71,13 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     catalog = in_own_process(split_catalog, arguments.data, arguments.out / "links.npz")
-    logits = {}
-    for title, change in LEVERS.items():
-        wanted = trial.Trial("ours", _SMALL | change, arguments.seed)
-        logits[title] = _logits(wanted, catalog, arguments.out)
-        write_text(arguments.out / "levers.md", markdown(logits, trial.part(catalog, "validation")))
-    print((arguments.out / "levers.md").read_text("utf-8"))
+    logits = {
+        title: _logits(trial.Trial("ours", _SMALL | change, arguments.seed), catalog, arguments.out)
+        for title, change in LEVERS.items()
+    }
+    text = markdown(logits, trial.part(catalog, "validation"))
+    write_text(arguments.out / "levers.md", text)
+    print(text)
 
 
 if __name__ == "__main__":
